@@ -1,0 +1,3 @@
+from rungkit.cli import main
+
+main(prog_name="rungkit")

@@ -1,0 +1,1 @@
+"""The kit format: all that passes between the collector and the generator."""

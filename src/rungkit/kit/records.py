@@ -1,0 +1,157 @@
+"""The records of a kit, format 1. `docs/kit-format.md` says what each field means."""
+
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT = 1
+SLUG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,79}")
+RESERVED_LANE = "kit"
+SOAK_SUFFIX = "-soak"
+IDLE_SUFFIX = "-idle"
+
+POWER_COLUMNS = (
+    "timestamp_utc",
+    "gpu",
+    "power_w",
+    "power_limit_w",
+    "sm_clock_mhz",
+    "mem_clock_mhz",
+    "temperature_c",
+    "utilization_pct",
+    "energy_j",
+)
+THROTTLE_FLAGS = ("sw_power_cap", "hw_slowdown", "sw_thermal", "hw_thermal", "hw_power_brake")
+THROTTLE_COLUMNS = ("timestamp_utc", "gpu", *THROTTLE_FLAGS, "sw_power_cap_us")
+
+Count = Annotated[int, Meta(ge=0, le=10**15)]
+Amount = Annotated[float, Meta(ge=0, le=1e18)]
+Positive = Annotated[float, Meta(gt=0, le=1e18)]
+Scalar = str | int | float | bool | None
+
+
+def instant(epoch_s: float) -> str:
+    """The kit's spelling of a moment."""
+    return datetime.fromtimestamp(epoch_s, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def rung_id(lane: str, arm: str, concurrency: int, block: int) -> str:
+    return f"{lane}-{arm}-c{concurrency}-b{block}"
+
+
+class Record(Struct, omit_defaults=True, kw_only=True):
+    """Unknown fields are left out when written."""
+
+
+class Gpu(Record, kw_only=True):
+    gpu: Count
+    name: str | None
+    default_limit_w: Positive | None = None
+    min_limit_w: Amount | None = None
+    max_limit_w: Positive | None = None
+    max_sm_clock_mhz: Positive | None = None
+    slowdown_c: Positive | None = None
+
+
+class KitInfo(Record, kw_only=True):
+    """`kit.json`."""
+
+    format: int
+    origin: Literal["measured", "imported", "simulated"]
+    baseline: str | dict[str, str]
+    gpus: list[Gpu]
+    title: str | None = None
+    labels: dict[str, str] | None = None
+    credit: str | None = None
+    sample_hz: Positive | None = None
+    power_source: str | None = None
+    software: dict[str, Scalar] | None = None
+    harness_sha256: str | None = None
+    lanes: dict[str, dict[str, Scalar]] | None = None
+    missing: list[str] | None = None
+
+
+class PcieLink(Record, kw_only=True):
+    gpu: Count
+    width: Count | None = None
+    max_width: Count | None = None
+    generation: Count | None = None
+
+
+class Speculation(Record, kw_only=True):
+    """What a server's speculative decoder did inside one window."""
+
+    drafts: Amount | None = None
+    draft_tokens: Amount | None = None
+    accepted_tokens: Amount | None = None
+
+
+class Summary(Record, kw_only=True):
+    """`rungs/ID/summary.json`. The window and the counts may be null only beside `reported_by`."""
+
+    rung: str
+    lane: str
+    arm: str
+    concurrency: Count
+    block: Count
+    unit: str
+    status: Literal["ok", "failed", "interrupted"]
+    started_utc: str | None
+    ended_utc: str | None
+    requests_ok: Count | None
+    requests_failed: Count | None
+    gpus: list[Count] | None = None
+    power_limit_w: Positive | list[Positive | None] | dict[str, Positive | None] | None = None
+    reason: str | None = None
+    locked_clock_mhz: Positive | None = None
+    requested_output: Positive | None = None
+    other_cpu_pct: Amount | None = None
+    client_lag_ms: Amount | None = None
+    other_processes: Count | None = None
+    pcie: list[PcieLink] | None = None
+    speculation: Speculation | None = None
+    reported_by: str | None = None
+    reported: dict[str, Amount | None] | None = None
+
+
+class Request(Record, kw_only=True, gc=False):
+    """A line of `raw.jsonl`: a request wholly inside the window."""
+
+    started_utc: str
+    ended_utc: str
+    ok: bool
+    duration_s: Amount | None
+    output: Amount | None
+    prompt_tokens: Amount | None = None
+    ttft_s: Amount | None = None
+    decode_s: Amount | None = None
+    first_chunk_tokens: Amount | None = None
+    cached_tokens: Amount | None = None
+    error: str | None = None
+    item: str | int | None = None
+    tags: dict[str, str] | None = None
+    load_s: Amount | None = None
+    server_prefill_s: Amount | None = None
+    server_decode_s: Amount | None = None
+    excluded: str | None = None
+
+
+class Edge(Record, kw_only=True, gc=False):
+    """A line of `edges.jsonl`: a request that crosses an edge of the window."""
+
+    started_utc: str
+    ended_utc: str
+    ok: bool
+    output_inside: Amount | None
+    error: str | None = None
+
+
+class CounterDelta(Record, kw_only=True):
+    """An entry of `throttle-delta.json`."""
+
+    gpu: Count
+    counter: str
+    pre: Amount | None
+    post: Amount | None
