@@ -1,0 +1,120 @@
+"""Whether the limit bit, and whether the card's own gauges say so truthfully."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rungkit.generator.book import Book
+from rungkit.generator.cells import Cell
+from rungkit.generator.figure import Figure
+from rungkit.generator.findings.catalogue import Finding
+from rungkit.generator.metrics import on_card
+from rungkit.generator.prose import Phrase, say, sentences
+from rungkit.generator.reading.model import Rung
+from rungkit.kit.records import instant
+
+BINDING_SHARE = 0.98
+EXCEEDED_SHARE = 1.02
+NEAR_SHARE = 0.85
+OFTEN_FLAGGED_PCT = 25
+LEAST_BUSY_SAMPLES = 15
+LEAST_FLAGGED_SAMPLES = 3
+
+
+def is_short(book: Book, cell: Cell) -> bool:
+    name = "busy_samples" if book.has("busy_samples", [cell]) else "samples"
+    return book.value(cell, name) < LEAST_BUSY_SAMPLES
+
+
+def _fullest_card(book: Book, cell: Cell) -> tuple[Figure, float, Phrase] | None:
+    """The draw of the card that came nearest to its limit, that limit, and the two in words."""
+    name, kind = ("busy_w", "busy draw") if book.has("busy_w", [cell]) else ("mean_w", "mean draw")
+    alone = len(cell.gpus) == 1
+    draws = [
+        (draw.value / limit_w, gpu, draw)
+        for gpu, limit_w in cell.limits_w.items()
+        if (draw := book.measure(cell, name) if alone else book.card_figure(cell, name, gpu)).value is not None
+    ]
+    if not draws:
+        return None
+    _, gpu, draw = max(draws)
+    whose = "" if alone else f"card {gpu}'s "
+    return draw, cell.limits_w[gpu], say(f"{whose}{kind} {{}} under a limit of {cell.limits_w[gpu]:g} W", draw)
+
+
+def cap_state(book: Book, cell: Cell) -> Iterator[Finding]:
+    if is_short(book, cell):
+        name, noun = ("busy_samples", "busy samples") if book.has("busy_samples", [cell]) else ("samples", "samples")
+        yield Finding.about("short-rung", cell, say(f"{noun} number only {{}}.", book.measure(cell, name)), "power.csv")
+        return
+    if not (fullest := _fullest_card(book, cell)):
+        return
+    draw, limit_w, drew = fullest
+    share, group = (draw.value or 0) / limit_w, book.group_of[cell]
+    evidence, touched = [say("{}.", drew)], False
+    lower = group.arms_are_limits and group.baseline and (cell.limit_w or 0) < (group.baseline.limit_w or 0)
+    for source in (cell, group.cells[0]) if lower else (cell,):
+        if (reaching := book.reaching(source, cell)).value is not None and book.value(source, "busy_samples"):
+            touched |= reaching.value > 0
+            counts = reaching, book.measure(source, "busy_samples"), book.reaching_share(source, cell)
+            opening = "" if source is cell else say("At {}, ", source.arm_name)
+            evidence.append(say(f"{{}}{{}} of {{}} busy samples ({{}}) reach {limit_w:g} W.", opening, *counts))
+    flagged = book.flagged_share(cell)
+    if flagged.value is not None:
+        counts = book.measure(cell, "capped_samples"), book.measure(cell, "flag_samples"), flagged
+        flag = say("The flag was set in {} of {} samples in the window ({}).", *counts)
+        evidence.append(flag)
+        touched |= flagged.value > 0 and share >= NEAR_SHARE
+        if flagged.value >= OFTEN_FLAGGED_PCT and share < NEAR_SHARE and not touched:
+            yield Finding.about("flag-without-draw", cell, sentences([evidence[0], flag]), "throttle.csv")
+    if lower and (clock := book.verdicts.change(cell, "busy_mhz")).value is not None:
+        evidence.append(say("The clock moved {}.", clock))
+    if share >= BINDING_SHARE or book.has("busy_w", [cell]):  # a mean over idle ticks too can't clear the limit
+        code = "cap-binding" if share >= BINDING_SHARE else "cap-brushed" if touched else "cap-idle"
+        yield Finding.about(code, cell, sentences(evidence), "power.csv")
+
+
+def cap_exceeded(book: Book, cell: Cell) -> Iterator[Finding]:
+    over = [
+        (mean_w / limit_w, gpu, limit_w, rung)
+        for rung in cell.rungs
+        for gpu, limit_w in (rung.limits_w or cell.limits_w).items()
+        if (mean_w := book.values[rung].of(on_card("mean_w", gpu).recipe)) > EXCEEDED_SHARE * limit_w
+    ]
+    if over:
+        _, gpu, limit_w, rung = max(over, key=lambda each: each[0])
+        draw = book.rung_figure(rung, f"mean_w/gpu{gpu}", on_card("mean_w", gpu))
+        evidence = say(f"in rung {{}}, card {gpu} averaged {{}} under a limit of {limit_w:g} W.", rung.id, draw)
+        yield Finding("cap-exceeded", cell.name, evidence, rung.path("power.csv"), cell=cell)
+
+
+def _resumed(book: Book, frozen: Rung) -> str:
+    """When a counter of the rung's cards next moved, by any trace in the kit."""
+    stood = {
+        each.gpu: each.post for each in frozen.counters if each.counter == "sw_power_cap_us" and each.post is not None
+    }
+    if (own := frozen.traces["throttle.csv"].readings.get("sw_power_cap_us")) is not None:
+        stood = dict(zip(frozen.gpus, np.fmax.reduce(own).tolist(), strict=True)) | stood
+    first_s = math.inf
+    for trace in (book.kit.streams.get("throttle.csv"), *(rung.traces.get("throttle.csv") for rung in book.kit.rungs)):
+        if trace and "sw_power_cap_us" in trace.readings and trace.epoch_s[-1] > frozen.end_s:
+            moved = (trace.readings["sw_power_cap_us"] > [stood.get(gpu, math.nan) for gpu in trace.gpus]).any(axis=1)
+            first_s = min([first_s, *trace.epoch_s[moved & (trace.epoch_s > frozen.end_s)][:1]])
+    if math.isinf(first_s):
+        return "The kit does not show it resuming."
+    return f"It resumed at {instant(round(first_s, 3))[:-4]}Z."
+
+
+def counter_frozen(book: Book, cell: Cell) -> Iterator[Finding]:
+    frozen = [
+        rung
+        for rung in cell.rungs
+        if book.of_rung(rung, "capped_samples") >= LEAST_FLAGGED_SAMPLES and book.of_rung(rung, "counter_delta_us") == 0
+    ]
+    if frozen:
+        rung = frozen[-1]
+        figures = (book.rung_figure(rung, name) for name in ("capped_samples", "flag_samples", "counter_delta_us"))
+        template = "in rung {} the flag was set in {} of {} samples, and the counter advanced {}. {}"
+        evidence = say(template, rung.id, *figures, _resumed(book, rung))
+        yield Finding("counter-frozen", cell.name, evidence, rung.path("throttle.csv"), cell=cell)

@@ -1,0 +1,93 @@
+"""Trouble on the card's side: heat, links, swings, energy and company."""
+
+import statistics
+from collections.abc import Iterator
+
+import numpy as np
+
+from rungkit.generator.book import Book
+from rungkit.generator.cells import Cell
+from rungkit.generator.findings.catalogue import Finding
+from rungkit.generator.prose import say
+from rungkit.generator.recipes import known
+
+THERMAL_MARGIN_C = 5
+USUAL_SLOWDOWN_C = 92
+HOTTER_THAN_NEIGHBOURS_C = 12
+SWING_SHARE, STEP_SHARE, SWING_PERIOD_S = 0.25, 0.08, 1.05
+ENERGY_TOLERANCE = 0.05
+COUNTER_BLUR_S = 0.3
+"""The energy counter steps about every 100 ms, which blurs each end of a short window."""
+
+
+def thermal(book: Book, cell: Cell) -> Iterator[Finding]:
+    if book.value(cell, "thermal_samples") > 0:
+        evidence = say("a thermal slowdown was flagged in {} samples.", book.measure(cell, "thermal_samples"))
+        yield Finding.about("thermal", cell, evidence, "throttle.csv")
+    peaks = {gpu: book.card_figure(cell, "peak_c", gpu) for gpu in cell.gpus}
+    for gpu, peak in peaks.items():
+        if peak.value is None:
+            continue
+        slowdown_c = book.kit.card(gpu).slowdown_c
+        others = [other.value for other in peaks.values() if other is not peak and other.value is not None]
+        if peak.value >= (slowdown_c or USUAL_SLOWDOWN_C) - THERMAL_MARGIN_C:
+            limit = f"its slowdown point of {slowdown_c:g} °C" if slowdown_c else "where most cards slow down"
+            yield Finding.about("thermal", cell, say(f"card {gpu} reached {{}}, near {limit}.", peak), "power.csv")
+        elif others and peak.value - statistics.median(others) >= HOTTER_THAN_NEIGHBOURS_C:
+            coolest = min(peaks.values(), key=lambda figure: figure.value or np.inf)
+            evidence = say(f"card {gpu} reached {{}}, and its coolest neighbour {{}}.", peak, coolest)
+            yield Finding.about("thermal", cell, evidence, "power.csv")
+
+
+def power_swing(book: Book, cell: Cell) -> Iterator[Finding]:
+    busy_w = book.value(cell, "busy_w")
+    if not book.value(cell, "swing_w") > SWING_SHARE * busy_w:
+        return
+    steps_w = [
+        np.abs(np.diff(watts))
+        for rung in cell.rungs
+        if len(watts := known(book.values[rung].named("busy_tick_w"))) >= 10
+        and rung.window_s / book.of_rung(rung, "samples") <= SWING_PERIOD_S
+    ]
+    if steps_w and np.median(np.concatenate(steps_w)) > STEP_SHARE * busy_w:
+        figures = (book.measure(cell, name) for name in ("swing_w", "busy_w", "peak_w"))
+        evidence = say("nine in ten busy samples span {} around a mean of {}, and the highest read {}.", *figures)
+        yield Finding.about("power-swing", cell, evidence, "power.csv")
+
+
+def energy_mismatch(book: Book, cell: Cell) -> Iterator[Finding]:
+    apart = [
+        (gap, rung)
+        for rung in cell.rungs
+        if (integrated_j := book.of_rung(rung, "integrated_j")) > 0
+        and (gap := abs(book.of_rung(rung, "counter_j") / integrated_j - 1))
+        > ENERGY_TOLERANCE + COUNTER_BLUR_S / rung.window_s
+    ]
+    if apart:
+        rung = max(apart, key=lambda pair: pair[0])[1]
+        figures = book.rung_figure(rung, "counter_j"), book.rung_figure(rung, "integrated_j")
+        evidence = say("in rung {} the counter gives {} and the samples integrate to {}.", rung.id, *figures)
+        yield Finding("energy-mismatch", cell.name, evidence, rung.path("power.csv"), cell=cell)
+
+
+def gpu_shared(book: Book, cell: Cell) -> Iterator[Finding]:
+    if book.value(cell, "other_processes") > 0:
+        yield Finding.about(
+            "gpu-shared", cell, say("other processes numbered {}.", book.measure(cell, "other_processes"))
+        )
+
+
+def pcie_narrow(book: Book) -> Iterator[Finding]:
+    reported: set[int] = set()
+    for rung in book.kit.rungs:
+        links = (
+            rung.summary.pcie or [] if rung.counts and rung.summary.concurrency else []
+        )  # idle links narrow by design
+        widest = max((link.width or 0 for link in links), default=0)
+        for link in links:
+            if link.width and link.gpu not in reported and link.width * 2 <= max(widest, (link.max_width or 0) // 2):
+                reported.add(link.gpu)
+                against = f"another card has x{widest}" if widest > link.width else f"it can take x{link.max_width}"
+                yield Finding(
+                    "pcie-narrow", f"card {link.gpu}", say(f"x{link.width} under load, where {against}."), rung.path()
+                )

@@ -1,0 +1,99 @@
+"""Trouble on the server's side, or the client's."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rungkit.generator.book import Book
+from rungkit.generator.cells import Cell
+from rungkit.generator.findings.catalogue import Finding
+from rungkit.generator.prose import counted, say
+from rungkit.generator.reading.model import Rung
+from rungkit.generator.recipes import known
+
+CACHED_PCT = 25
+BUSY_CPU_PCT = 50
+LAG_MS = 10
+SURE_LOAD_S, LIKELY_LOAD_S = 2.0, 0.5
+"""Ollama reports some load time for every request, so a short one counts only if it stands out."""
+LONGEST_QUOTE = 200
+
+
+def _quoted(text: str) -> str:
+    text = " ".join(text.split())
+    return f"“{text[:LONGEST_QUOTE]}{'…' * (len(text) > LONGEST_QUOTE)}”"
+
+
+def failures(book: Book, cell: Cell) -> Iterator[Finding]:
+    for status, code in (("failed", "arm-failed"), ("interrupted", "interrupted")):
+        if rungs := [rung for rung in cell.attempts if rung.summary.status == status]:
+            reason = rungs[0].summary.reason
+            tally = f"{len(rungs)} of {counted(len(cell.attempts), 'rung')}"
+            evidence = say(
+                "{}, {}.", tally, f"with the reason {_quoted(reason)}" if reason else "with no reason recorded"
+            )
+            yield Finding(code, cell.name, evidence, rungs[0].path(), cell=cell)
+    if errors := [error for rung in cell.rungs for error in rung.errors]:
+        file, line, text = errors[0]
+        counts = book.measure(cell, "requests_failed"), book.measure(cell, "edges_failed")
+        evidence = say("{} inside the windows and {} across their edges; the first said {}.", *counts, _quoted(text))
+        yield Finding("requests-failed", cell.name, evidence, file, line, cell)
+
+
+def _streams_decoding(rung: Rung) -> float:
+    """How many requests were decoding at once, on average, while any was."""
+    rows = rung.requests
+    begins_s, lengths_s = rows["started_utc"] - rung.start_s + rows["ttft_s"], rows["decode_s"]
+    timed = (rows["ok"] == 1) & ~np.isnan(begins_s) & (lengths_s > 0)
+    if timed.sum() < max(2, rung.summary.concurrency // 2):
+        return np.nan
+    order = np.argsort(begins_s[timed])
+    begins_s, ends_s = begins_s[timed][order], (begins_s + lengths_s)[timed][order]
+    covered_until_s = np.concatenate([[-np.inf], np.maximum.accumulate(ends_s)[:-1]])
+    return float(lengths_s[timed].sum() / np.maximum(0, ends_s - np.maximum(begins_s, covered_until_s)).sum())
+
+
+def queueing(book: Book, cell: Cell) -> Iterator[Finding]:
+    waits = book.value(cell, "ttft_p50_ms") / 1000 > book.value(cell, "latency_p50_s") / 3
+    if cell.concurrency > 1 and waits and len(at_once := known(np.array([_streams_decoding(r) for r in cell.rungs]))):
+        if (typical := float(np.median(at_once))) <= max(1.15, cell.concurrency / 3):
+            served = "one at a time" if typical < 1.5 else f"about {typical:.0f} at a time"
+            figures = (
+                book.measure(cell, "ttft_p50_ms"),
+                book.measure(cell, "total_rate"),
+                book.measure(cell, "stream_rate"),
+            )
+            template = (
+                f"it decoded {served}. The median first token took {{}}, and the total rate is {{}} for {{}} a stream."
+            )
+            yield Finding.about("queueing", cell, say(template, *figures), "raw.jsonl")
+
+
+def requests(book: Book, cell: Cell) -> Iterator[Finding]:
+    if book.value(cell, "cached_pct") >= CACHED_PCT:
+        evidence = say("on average {} of a prompt was cached.", book.measure(cell, "cached_pct"))
+        yield Finding.about("prefix-cached", cell, evidence, "raw.jsonl")
+    if book.value(cell, "short_requests") > 0:
+        asked = max(rung.summary.requested_output or 0 for rung in cell.rungs)
+        figures = (book.measure(cell, name) for name in ("short_requests", "requests_ok", "output_p50"))
+        evidence = say(f"{{}} of {{}} requests delivered less than {asked:g}; the median delivered {{}}.", *figures)
+        yield Finding.about("short-output", cell, evidence, "raw.jsonl")
+
+
+def cold_load(book: Book, cell: Cell) -> Iterator[Finding]:
+    if (longest_s := book.value(cell, "load_s")) >= LIKELY_LOAD_S:
+        loads_s = np.concatenate([np.nan_to_num(rung.requests["load_s"]) for rung in cell.rungs])
+        if longest_s >= min(SURE_LOAD_S, 3 * float(np.median(loads_s))):
+            rung = next(rung for rung in cell.rungs if book.of_rung(rung, "load_s") == longest_s)
+            line = int(rung.requests.lines[np.nanargmax(rung.requests["load_s"])])
+            evidence = say("a request in rung {} spent {} loading.", rung.id, book.measure(cell, "load_s"))
+            yield Finding("cold-load", cell.name, evidence, rung.path("raw.jsonl"), line, cell)
+
+
+def client_busy(book: Book, cell: Cell) -> Iterator[Finding]:
+    if book.value(cell, "client_lag_ms") >= LAG_MS:
+        evidence = say("the collector itself ran up to {} late.", book.measure(cell, "client_lag_ms"))
+        yield Finding.about("client-busy", cell, evidence)
+    elif book.value(cell, "other_cpu_pct") >= BUSY_CPU_PCT:
+        evidence = say("other processes took up to {} of its CPU.", book.measure(cell, "other_cpu_pct"))
+        yield Finding.about("client-busy", cell, evidence)

@@ -1,0 +1,415 @@
+"""Every metric, defined once: its recipe over one rung's raw rows, its unit, its precision and its wording.
+
+A recipe is nested data, `(operation, *arguments)`. `recipes.py` interprets it here, and a reader's `verify.py`
+interprets the same data without knowing any metric by name. `docs/method.md` lists the operations.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Literal
+
+Recipe = Any
+BUSY_UTILISATION_PCT = 50
+MS_PER_S = 1000
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    wording: str
+    recipe: Recipe
+    unit: str
+    """`{u}` stands for the lane's unit of output."""
+    decimals: int = 1
+    digits: int = 0
+    """Significant digits to keep at the least, which adds decimals to small values."""
+    combine: Literal["mean", "sum", "max"] = "mean"
+    rows: tuple[str, str] | None = None
+    """The part whose known values are the observations, and what one of them is called."""
+    optional: bool = False
+    """Listed only for the kits that have it; any other metric is listed as unknown."""
+    compared: bool = True
+
+
+def named(name: str) -> Recipe:
+    return ("recipe", name)
+
+
+def power(column: str, across: str | int) -> Recipe:
+    return ("samples", "power.csv", column, across)
+
+
+def throttle(column: str, across: str | int = "max") -> Recipe:
+    return ("samples", "throttle.csv", column, across)
+
+
+def scored(values: Recipe) -> Recipe:
+    return ("where", named("is_scored"), values)
+
+
+def request(column: str) -> Recipe:
+    return ("requests", column)
+
+
+def count_of(condition: Recipe) -> Recipe:
+    return ("count", ("where", condition, condition))
+
+
+def busy(values: Recipe) -> Recipe:
+    return ("where", named("is_busy"), values)
+
+
+def _per_second(total: str, values: Recipe) -> Recipe:
+    """A trace's `rise` or `area` over the time that its known samples span."""
+    times = power("time_s", "max")
+    amount = ("rise", values) if total == "rise" else ("area", times, values)
+    return ("/", amount, ("rise", ("where", ("==", values, values), times)))
+
+
+def _positive(value: Recipe) -> Recipe:
+    return ("where", (">", value, 0), value)
+
+
+_REQUEST_ROWS = ("+", ("count", request("ok")), ("count", ("edges", "ok")))
+_WINDOW = ("field", "window_s")
+_DRAFTS, _DRAFTED, _ACCEPTED = (("field", "speculation", key) for key in ("drafts", "draft_tokens", "accepted_tokens"))
+
+PARTS: dict[str, Recipe] = {
+    "is_busy": (">=", power("utilization_pct", "max"), BUSY_UTILISATION_PCT),
+    "is_scored": ("and", request("ok"), ("not", request("excluded"))),
+    "tick_w": power("power_w", "sum"),
+    "busy_tick_w": busy(named("tick_w")),
+    "busy_tick_mhz": busy(power("sm_clock_mhz", "mean")),
+    "tick_c": power("temperature_c", "max"),
+    "request_ttft_s": scored(request("ttft_s")),
+    "request_duration_s": scored(request("duration_s")),
+    "request_ok": ("where", request("ok"), request("ok")),
+    "request_rate": scored(
+        ("/", ("-", request("output"), ("first", request("first_chunk_tokens"), 1)), request("decode_s"))
+    ),
+    "request_prefill_rate": scored(
+        ("/", ("-", request("prompt_tokens"), ("first", request("cached_tokens"), 0)), request("ttft_s"))
+    ),
+    "output": (
+        "where",
+        (">", _REQUEST_ROWS, 0),
+        (
+            "+",
+            ("sum", ("where", request("ok"), request("output"))),
+            ("sum", ("where", ("edges", "ok"), ("edges", "output_inside"))),
+        ),
+    ),
+}
+
+_TICKS, _BUSY_TICKS = ("tick_w", "samples"), ("busy_tick_w", "busy samples")
+_TTFTS = ("request_ttft_s", "requests")
+_BUSY = f"busy ticks (those where a card reports at least {BUSY_UTILISATION_PCT} % utilisation)"
+
+
+def _count(label: str, wording: str, recipe: Recipe, *, optional: bool = False) -> Metric:
+    return Metric(label, wording, recipe, "", 0, combine="sum", optional=optional, compared=not optional)
+
+
+def _evidence(label: str, wording: str, recipe: Recipe, unit: str, decimals: int = 1, combine: Any = "mean") -> Metric:
+    """A reading that findings cite, and that is not compared between arms."""
+    return Metric(label, wording, recipe, unit, decimals, combine=combine, optional=True, compared=False)
+
+
+def _ttft(percentile: int) -> Metric:
+    wording = f"the {percentile}th percentile, linearly interpolated, of the time to the first token of ok requests"
+    recipe = ("*", MS_PER_S, ("percentile", percentile, named("request_ttft_s")))
+    return Metric(f"First token p{percentile}", wording, recipe, "ms", rows=_TTFTS)
+
+
+def _quarter_clock(which: str, during: Recipe) -> Metric:
+    recipe = ("mean", ("where", ("and", named("is_busy"), during), power("sm_clock_mhz", "mean")))
+    wording = f"the mean SM clock over the busy ticks of the window's {which} quarter"
+    return _evidence(f"Clock, {which} quarter", wording, recipe, "MHz", 0)
+
+
+def _card_metrics(
+    watts: Recipe, busy_watts: Recipe, busy_mhz: Recipe, celsius: Recipe, whose: str
+) -> dict[str, Metric]:
+    return {
+        "busy_w": Metric(
+            "Busy draw", f"watts {whose}, averaged over {_BUSY}", ("mean", busy_watts), "W", rows=_BUSY_TICKS
+        ),
+        "mean_w": Metric("Mean draw", f"watts {whose}, averaged over all ticks", ("mean", watts), "W", rows=_TICKS),
+        "peak_w": Metric(
+            "Peak draw", f"watts {whose} at the highest tick", ("max", watts), "W", combine="max", rows=_TICKS
+        ),
+        "busy_mhz": Metric(
+            "Busy clock",
+            f"the mean SM clock over {_BUSY}",
+            ("mean", busy_mhz),
+            "MHz",
+            0,
+            rows=("busy_tick_mhz", "busy samples"),
+        ),
+        "peak_c": Metric(
+            "Peak temperature",
+            "the highest temperature sampled",
+            ("max", celsius),
+            "°C",
+            0,
+            combine="max",
+            rows=("tick_c", "samples"),
+        ),
+    }
+
+
+_WHOLE_CARDS = _card_metrics(
+    named("tick_w"), named("busy_tick_w"), named("busy_tick_mhz"), named("tick_c"), "summed over the cards"
+)
+PER_CARD = tuple(_WHOLE_CARDS)
+
+METRICS: dict[str, Metric] = {
+    "stream_rate": Metric(
+        "Rate per stream",
+        "the median over ok requests of the output after the first chunk (taken as one token where its size is "
+        "unknown), divided by the time from the first chunk to the last",
+        ("percentile", 50, named("request_rate")),
+        "{u}/s",
+        digits=4,
+        rows=("request_rate", "requests"),
+    ),
+    "total_rate": Metric(
+        "Total rate",
+        "the output of ok requests, plus the part inside the window of those that cross its edges, "
+        "divided by the window's length",
+        ("/", named("output"), _WINDOW),
+        "{u}/s",
+        digits=3,
+        rows=("request_ok", "requests"),
+    ),
+    "prefill_rate": Metric(
+        "Prefill rate",
+        "the median over ok requests of the prompt tokens not reported as cached, divided by the time to the first "
+        "token, which includes any wait in a queue",
+        ("percentile", 50, named("request_prefill_rate")),
+        "tok/s",
+        0,
+        3,
+        rows=("request_prefill_rate", "requests"),
+        optional=True,
+    ),
+    "ttft_p50_ms": _ttft(50),
+    "ttft_p95_ms": _ttft(95),
+    "latency_p50_s": Metric(
+        "Whole request p50",
+        "the median duration of ok requests",
+        ("percentile", 50, named("request_duration_s")),
+        "s",
+        2,
+        3,
+        rows=("request_duration_s", "requests"),
+    ),
+    "samples": _count("Samples", "the ticks in the window", ("count", power("time_s", "max"))),
+    "busy_samples": _count("Busy samples", f"the {_BUSY}", count_of(named("is_busy"))),
+    "capped_samples": _count(
+        "Flagged samples", "the ticks at which a card's power-cap flag was set", count_of(throttle("sw_power_cap"))
+    ),
+    **_WHOLE_CARDS,
+    "rate_per_w": Metric(
+        "Stream rate per watt",
+        "the rate per stream divided by the busy draw",
+        ("/", named("stream_rate"), named("busy_w")),
+        "{u}/s per W",
+        2,
+        4,
+    ),
+    "total_rate_per_w": Metric(
+        "Efficiency",
+        "the total rate divided by the mean draw",
+        ("/", named("total_rate"), named("mean_w")),
+        "{u}/s per W",
+        2,
+        4,
+    ),
+    "joules_per_unit": Metric(
+        "Energy",
+        "the window's energy divided by its output",
+        ("/", ("first", named("counter_j"), named("integrated_j")), named("output")),
+        "J/{u}",
+        1,
+        4,
+    ),
+    "requests_ok": _count("Requests", "the requests wholly inside the window that succeeded", ("field", "requests_ok")),
+    "requests_failed": _count(
+        "Failed", "the requests wholly inside the window that failed", ("field", "requests_failed")
+    ),
+    "counter_delta_us": Metric(
+        "Capped-time counter",
+        "how far the cards' counter of power-capped time advanced",
+        ("first", ("sum", ("counter", "sw_power_cap_us")), ("rise", throttle("sw_power_cap_us", "sum"))),
+        "µs",
+        0,
+        combine="sum",
+    ),
+    "acceptance_length": Metric(
+        "Acceptance length",
+        "one plus the accepted draft tokens per verification",
+        ("+", 1, ("/", _ACCEPTED, _DRAFTS)),
+        "tok",
+        3,
+        optional=True,
+    ),
+    "acceptance_rate_pct": Metric(
+        "Acceptance rate",
+        "accepted draft tokens as a share of those drafted",
+        ("*", 100, ("/", _ACCEPTED, _DRAFTED)),
+        "%",
+        optional=True,
+    ),
+    "tokens_per_position": Metric(
+        "Tokens per verified position",
+        "the acceptance length divided by one plus the tokens drafted per verification: a proxy for speed, which "
+        "takes every verified position to cost the same",
+        ("/", named("acceptance_length"), ("+", 1, ("/", _DRAFTED, _DRAFTS))),
+        "",
+        4,
+        optional=True,
+    ),
+    "rungs": _count("Rungs", "one for each ok rung", 1, optional=True),
+    "window_s": _evidence("Window", "the window's length", _WINDOW, "s"),
+    "limit_w": _evidence(
+        "Limit",
+        "the power limit of a card",
+        ("first", ("mean", ("field", "power_limit_w")), ("mean", power("power_limit_w", "mean"))),
+        "W",
+        0,
+    ),
+    "flag_samples": _count(
+        "Flag readings",
+        "the ticks at which the power-cap flag was read",
+        ("count", throttle("sw_power_cap")),
+        optional=True,
+    ),
+    "flagged_s": _evidence(
+        "Flagged time",
+        "the window's length times the share of ticks with the power-cap flag set, summed over the cards",
+        ("*", _WINDOW, ("mean", throttle("sw_power_cap", "sum"))),
+        "s",
+        combine="sum",
+    ),
+    "counter_s": _evidence(
+        "Counted time", "the advance of the capped-time counter", ("/", named("counter_delta_us"), 1e6), "s", 1, "sum"
+    ),
+    "thermal_samples": _count(
+        "Thermal flags",
+        "the ticks at which a card reported a thermal slowdown",
+        count_of(
+            ("or", ("first", throttle("sw_thermal"), throttle("hw_thermal")), ("first", throttle("hw_thermal"), 0))
+        ),
+        optional=True,
+    ),
+    "counter_j": _evidence(
+        "Energy by counter",
+        "the energy counter's rise per second, times the window's length",
+        _positive(("*", _WINDOW, _per_second("rise", power("energy_j", "sum")))),
+        "J",
+        0,
+    ),
+    "integrated_j": _evidence(
+        "Energy by integral",
+        "sampled power integrated by trapezoids, per second, times the window's length",
+        ("*", _WINDOW, ("first", _per_second("area", named("tick_w")), ("mean", named("tick_w")))),
+        "J",
+        0,
+    ),
+    "swing_w": _evidence(
+        "Swing in draw",
+        "the 95th less the 5th percentile of the watts of busy ticks",
+        ("-", ("percentile", 95, named("busy_tick_w")), ("percentile", 5, named("busy_tick_w"))),
+        "W",
+        0,
+    ),
+    "edges_failed": _count(
+        "Failed at an edge",
+        "the requests across an edge of the window that failed",
+        count_of(("not", ("edges", "ok"))),
+        optional=True,
+    ),
+    "prompt_tokens": _evidence(
+        "Prompt", "the median prompt length", ("percentile", 50, scored(request("prompt_tokens"))), "tok", 0
+    ),
+    "output_p50": _evidence(
+        "Output", "the median output of ok requests", ("percentile", 50, scored(request("output"))), "{u}", 0
+    ),
+    "cached_pct": _evidence(
+        "Cached prompt",
+        "the mean share of a prompt that the server reported as cached",
+        ("*", 100, ("mean", scored(("/", request("cached_tokens"), request("prompt_tokens"))))),
+        "%",
+        0,
+    ),
+    "short_requests": _count(
+        "Short requests",
+        "the ok requests that delivered less than was asked for",
+        (
+            "where",
+            (">", ("field", "requested_output"), 0),
+            count_of(scored(("<", request("output"), ("field", "requested_output")))),
+        ),
+        optional=True,
+    ),
+    "early_mhz": _quarter_clock("first", ("<=", power("time_s", "max"), ("*", 0.25, _WINDOW))),
+    "late_mhz": _quarter_clock("last", (">=", power("time_s", "max"), ("*", 0.75, _WINDOW))),
+    "load_s": _evidence(
+        "Model load", "the longest model load within a request", ("max", request("load_s")), "s", 2, "max"
+    ),
+    "other_cpu_pct": _evidence(
+        "Other CPU work", "other processes' share of the client's CPU", ("field", "other_cpu_pct"), "%", 0, "max"
+    ),
+    "client_lag_ms": _evidence(
+        "Collector lag",
+        "the 99th percentile of the collector's own lateness",
+        ("field", "client_lag_ms"),
+        "ms",
+        1,
+        "max",
+    ),
+    "other_processes": _evidence(
+        "Other processes", "other processes on the rung's cards", ("field", "other_processes"), "", 0, "max"
+    ),
+}
+
+REPORTABLE = frozenset(
+    {*PER_CARD, "stream_rate", "total_rate", "prefill_rate", "ttft_p50_ms", "ttft_p95_ms", "latency_p50_s"}
+    | {"acceptance_length", "acceptance_rate_pct"}
+)
+"""Where raw rows give no value, another tool's own summary may stand in for these."""
+
+RECIPES: dict[str, Recipe] = PARTS | {
+    name: ("first", metric.recipe, ("field", "reported", name)) if name in REPORTABLE else metric.recipe
+    for name, metric in METRICS.items()
+}
+
+
+@cache
+def on_card(name: str, gpu: int) -> Metric:
+    watts = power("power_w", gpu)
+    each = _card_metrics(watts, busy(watts), busy(power("sm_clock_mhz", gpu)), power("temperature_c", gpu), "drawn")
+    return replace(each[name], wording=f"on card {gpu}, {each[name].wording}")
+
+
+def tick_count(wording: str, condition: Recipe) -> Metric:
+    return _count("Samples", wording, count_of(condition), optional=True)
+
+
+def files_read(recipe: Recipe) -> Iterator[str]:
+    """The names, within a rung's folder, of the files that a recipe reads."""
+    match recipe:
+        case ("recipe", name):
+            yield from files_read(RECIPES[name])
+        case ("samples", file, *_):
+            yield file
+        case (("requests" | "edges" | "counter" | "field") as source, *rest):
+            if rest[0] != "reported":
+                yield {"requests": "raw.jsonl", "edges": "edges.jsonl", "counter": "throttle-delta.json"}.get(
+                    source, "summary.json"
+                )
+        case (_, *arguments):
+            for argument in arguments:
+                yield from files_read(argument)

@@ -1,0 +1,1 @@
+"""Read a kit, and find every error in it."""

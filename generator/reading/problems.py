@@ -1,0 +1,70 @@
+"""What is wrong with a kit or a page, each fault with its place and its remedy."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from rungkit.errors import RungkitError
+
+Severity = Literal["error", "warning", "note"]
+MOST_ALIKE = 20
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: Severity
+    code: str
+    file: str
+    line: int
+    message: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.file}:{self.line}: {self.severity} [{self.code}] {self.message}")
+
+
+class Refusal(RungkitError):
+    """Every error that stops a command."""
+
+    def __init__(self, errors: Iterable[Problem]) -> None:
+        self.errors = list(errors)
+        count = len(self.errors)
+        super().__init__("\n".join([f"{count} fault{'s' * (count != 1)} to fix first:", *map(str, self.errors)]))
+
+
+class Faults:
+    """Collects errors. A fault repeated down a file is listed `MOST_ALIKE` times, then counted."""
+
+    def __init__(self) -> None:
+        self._listed: list[Problem] = []
+        self._seen: Counter[tuple[str, str]] = Counter()
+
+    def add(self, code: str, file: str, line: int, message: str) -> None:
+        self._seen[file, code] += 1
+        if self._seen[file, code] <= MOST_ALIKE + 1:
+            self._listed.append(Problem("error", code, file, int(line), message))
+
+    def errors(self) -> list[Problem]:
+        errors, position = [], Counter[tuple[str, str]]()
+        for problem in self._listed:
+            key = problem.file, problem.code
+            position[key] += 1
+            further = self._seen[key] - position[key]
+            if position[key] > MOST_ALIKE and further:
+                problem = replace(problem, message=f"{problem.message} The file has {further:,} more like this.")
+            errors.append(problem)
+        return sorted(errors, key=lambda problem: (problem.file, problem.line))
+
+    def refuse_if_any(self) -> None:
+        if self._listed:
+            raise Refusal(self.errors())
+
+
+def printable(text: str) -> str:
+    """Control characters in a stranger's kit must not reach the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\xa0" else "�" for char in text)
+
+
+def line_of(data: bytes, needle: str) -> int:
+    """The first line that holds `needle`, or 1."""
+    return data.count(b"\n", 0, max(0, data.find(needle.encode()))) + 1

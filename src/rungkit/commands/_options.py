@@ -1,0 +1,22 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+
+import click
+
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+kit_argument = click.argument("kit", type=FOLDER)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value and nothing else.")
+max_cost_option = click.option(
+    "--max-cost",
+    "max_cost_pct",
+    type=lambda text: click.FloatRange(0, 100).convert(str(text).rstrip("% "), None, None),
+    metavar="PERCENT",
+    help="The most that a recommended limit may cost.  [default: the plan's, or 2]",
+)
+
+
+def echo_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=1))
