@@ -1,0 +1,1 @@
+"""Turn other tools' logs and results into a kit. `docs/importing.md` is the manual."""

@@ -1,0 +1,231 @@
+"""Give every run a lane, an arm and a block. Runs pass for repeats only where something says that they are."""
+
+import hashlib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+from rungkit.errors import RungkitError
+from rungkit.importer.cutting import Cut
+from rungkit.kit.privacy import scrub
+from rungkit.kit.records import RESERVED_LANE, SLUG, Scalar, rung_id
+
+T = TypeVar("T")
+
+DEFAULT_LANE, DEFAULT_ARM = "main", "as-found"
+_LONGEST_SLUG = 60
+_ALIKE = 1.15
+_WATTS = re.compile(r"(\d{2,4}(?:\.\d+)?) ?w", re.IGNORECASE)
+_REPEAT = re.compile(r"(?<![a-z])(?:run|rep|repeat|trial|block)[-_ ]?\d+|\d{8}[-_t]\d{6}", re.IGNORECASE)
+
+
+@dataclass(eq=False)
+class Named:
+    cut: Cut
+    lane: str
+    arm: str = ""
+    concurrency: int = 1
+    block: int = 0
+
+    @property
+    def id(self) -> str:
+        return rung_id(self.lane, self.arm, self.concurrency, self.block)
+
+    @property
+    def limit_w(self) -> float | list[float | None] | None:
+        limits = self.cut.limits_w
+        if len(set(limits)) > 1:
+            return limits
+        return (limits[0] if limits else None) or self.cut.run.labels.limit or None
+
+
+@dataclass
+class Slugs:
+    """A slug for each name, and the names of those that had to change. Names that differ only in case are one."""
+
+    labels: dict[str, str] = field(default_factory=dict)
+    _given: dict[str, str] = field(default_factory=dict)
+
+    def of(self, name: str) -> str:
+        name = scrub(name.strip())
+        if "\ufffd" in name:
+            raise RungkitError(f"The name {name!r} comes from a file that is not UTF-8. Save it as UTF-8.")
+        if watts := _WATTS.fullmatch(name):
+            return f"{float(watts[1]):g}W"
+        if name.casefold() not in self._given:
+            plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+            slug = name if SLUG.fullmatch(name) else re.sub(r"[^\w.]+", "-", plain).strip("-.")
+            taken = {RESERVED_LANE, *(each.casefold() for each in self._given.values())}
+            if not slug or len(slug) > _LONGEST_SLUG or slug.casefold() in taken:
+                slug = f"{slug[: _LONGEST_SLUG - 7]}-{hashlib.sha256(name.encode()).hexdigest()[:6]}".lstrip("-")
+            self._given[name.casefold()] = slug
+            if slug != name:
+                self.labels[slug] = name
+        return self._given[name.casefold()]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _snapped(values: Iterable[float]) -> dict[float, int]:
+    """One whole number for each cluster of values that differ only as repeats of one workload do."""
+    snapped, leader = {}, 0.0
+    for value in sorted(set(values), reverse=True):
+        leader = leader if leader and value * _ALIKE >= leader else value
+        snapped[value] = max(1, round(leader))
+    return snapped
+
+
+def _differences(settings: Sequence[dict[str, Scalar]]) -> list[str]:
+    """For each, the fewest of its settings that tell it from the others."""
+    names: list[tuple[str, ...]] = [()] * len(settings)
+    for key in dict.fromkeys(key for each in settings for key in each):
+        values = [each.get(key) for each in settings]
+        if key in ("name", "model", "gpu"):
+            words = [str(value or "") for value in values]
+        else:
+            joint = "-" if any(isinstance(value, str) and not value[:1].isdigit() for value in values) else ""
+            words = ["" if value is None else f"{key}{joint}{value}" for value in values]
+        longer = [(*name, word) for name, word in zip(names, words, strict=True)]
+        if len(set(longer)) > len(set(names)):
+            names = longer
+    return [" ".join(filter(None, name)) for name in names]
+
+
+def _file_words(rungs: Sequence[Named]) -> list[str]:
+    """What tells the files' names apart, but for the numbers of repeats: `ws-run2.json` gives `ws`."""
+    stems = [str(PurePosixPath(rung.cut.run.source.name).with_suffix("")) for rung in rungs]
+    words = [re.findall(r"[^\W_]+(?:\.\d+\w*)?", _REPEAT.sub(" ", stem)) for stem in stems]
+    if all(each == words[0] for each in words):
+        return [""] * len(rungs)
+    for end in (0, -1):
+        while all(len(each) > 1 and each[end] == words[0][end] for each in words):
+            words = [each[1:] if end == 0 else each[:-1] for each in words]
+    return ["-".join(each) for each in words]
+
+
+def _limit_name(rung: Named) -> str:
+    limit = rung.limit_w
+    if isinstance(limit, list):
+        return "-".join(f"{each:g}" if each else "x" for each in limit) + "W"
+    return f"{limit:g}W" if limit else ""
+
+
+def _split_by_workload(rungs: Sequence[Named]) -> None:
+    workloads = [dict(rung.cut.run.workload) for rung in rungs]
+    for key in ("in", "out"):
+        lengths = [float(each[key] or 0) for each in workloads if key in each]
+        snapped = _snapped(lengths)
+        for each in workloads if lengths else ():
+            # A run that failed outright has no lengths, and belongs with the others.
+            each[key] = snapped[float(each.get(key, max(lengths)) or 0)]
+    for rung, difference in zip(rungs, _differences(workloads), strict=True):
+        rung.lane = "-".join(filter(None, [rung.lane, difference.replace(" ", "-")]))
+
+
+def _set_concurrency(rungs: Sequence[Named]) -> None:
+    snapped = _snapped(rung.cut.run.mean_in_flight or 1 for rung in rungs if rung.cut.run.labels.concurrency is None)
+    for rung in rungs:
+        run = rung.cut.run
+        if run.labels.concurrency is not None:
+            rung.concurrency = run.labels.concurrency
+            continue
+        rung.concurrency = snapped[run.mean_in_flight or 1]
+        basis = "the mean number of requests in flight" if run.mean_in_flight else "1"
+        run.source.note(f"It states no concurrency, so it is filed under {basis}. --concurrency sets another.")
+
+
+def _name_arms(rungs: Sequence[Named]) -> None:
+    """Of runs in one lane at one concurrency that nobody named: by limit, else by file, and by their settings."""
+    limits = [_limit_name(rung) for rung in rungs]
+    leading = limits if len(set(limits)) > 1 else _file_words(rungs)
+    settings = [{"name": name, **rung.cut.run.setup} for rung, name in zip(rungs, leading, strict=True)]
+    for rung, limit, difference in zip(rungs, limits, _differences(settings), strict=True):
+        rung.arm = difference or limit or DEFAULT_ARM
+
+
+def _split_by_setup(rungs: Sequence[Named]) -> None:
+    """One file may hold two models under one limit: those are two lanes, not two repeats."""
+    cells = grouped(rungs, lambda rung: (rung.concurrency, rung.arm.casefold()))
+    setups = [[rung.cut.run.setup for rung in cell] for cell in cells]
+    keys = {
+        key for cell in setups for setup in cell for key in setup if len({each.get(key) for each in cell} - {None}) > 1
+    }
+    settings = [{key: value for key, value in rung.cut.run.setup.items() if key in keys} for rung in rungs]
+    for rung, difference in zip(rungs, _differences(settings), strict=True):
+        rung.lane = " ".join(filter(None, [rung.lane, difference]))
+
+
+def _number_blocks(cell: list[Named]) -> None:
+    if all(rung.cut.run.window for rung in cell):
+        cell.sort(key=lambda rung: rung.cut.run.window or (0, 0))
+    stated: dict[int, Named] = {}
+    for rung in cell:
+        if (block := rung.cut.run.labels.block) is not None and stated.setdefault(block, rung) is not rung:
+            raise rung.cut.run.source.error(
+                f"it and {stated[block].cut.run.source.path} both give block {block} of "
+                f"{rung.lane}/c{rung.concurrency}/{rung.arm}. Label them apart, or leave the block out."
+            )
+    free = (block for block in range(1, 2 * len(cell) + 1) if block not in stated)
+    for rung in cell:
+        rung.block = next(free) if rung.cut.run.labels.block is None else rung.cut.run.labels.block
+
+
+def name_rungs(cuts: Sequence[Cut], slugs: Slugs) -> list[Named]:
+    rungs = [Named(cut, "-".join(filter(None, [cut.run.labels.lane, cut.run.test]))) for cut in cuts]
+    for lane in grouped(rungs, lambda rung: rung.lane):
+        _split_by_workload(lane)
+    for lane in grouped(rungs, lambda rung: rung.lane):
+        _set_concurrency(lane)
+        for rung in lane:
+            labels = rung.cut.run.labels
+            rung.arm = labels.arm or (f"{labels.limit:g}W" if labels.limit else "")
+        for group in grouped((rung for rung in lane if not rung.arm), lambda rung: rung.concurrency):
+            _name_arms(group)
+        for arm in grouped(lane, lambda rung: rung.arm):
+            if len({_limit_name(rung) for rung in arm} - {""}) > 1:
+                for rung in arm:
+                    rung.arm = f"{rung.arm}-{_limit_name(rung)}".rstrip("-")
+        _split_by_setup(lane)
+    for rung in rungs:
+        rung.lane, rung.arm = slugs.of(rung.lane or DEFAULT_LANE), slugs.of(rung.arm)
+    for cell in grouped(rungs, lambda rung: (rung.lane, rung.concurrency, rung.arm)):
+        _number_blocks(cell)
+    for same in grouped(rungs, lambda rung: rung.id.casefold()):
+        if len(same) > 1:
+            raise RungkitError(f"Two lanes and arms both spell the rung {same[0].id}. Rename one.")
+    return rungs
+
+
+def baselines(rungs: Sequence[Named], wanted: str | None) -> str | dict[str, str]:
+    """The arm asked for; else a lane's highest limit; else its first arm."""
+    arms = list(dict.fromkeys(rung.arm for rung in rungs))
+    if wanted is not None:
+        spellings = {wanted.casefold(), f"{wanted}w".casefold(), Slugs().of(wanted).casefold()}
+        wanted = next((arm for arm in arms if arm.casefold() in spellings), wanted)
+        if wanted not in arms:
+            raise RungkitError(f"The baseline {wanted!r} is not among the arms: {', '.join(arms)}.")
+    chosen = {}
+    for lane in grouped(rungs, lambda rung: rung.lane):
+        kit = lane[0].cut.run.kit
+        inherited = kit and (kit.baseline if isinstance(kit.baseline, str) else kit.baseline.get(lane[0].lane))
+        highest = max(lane, key=_limit_of).arm
+        chosen[lane[0].lane] = (
+            next(arm for arm in (wanted, inherited, highest) if arm in {r.arm for r in lane}) or highest
+        )
+    return chosen if len(set(chosen.values())) > 1 else next(iter(chosen.values()))
+
+
+def _limit_of(rung: Named) -> float:
+    if watts := _WATTS.fullmatch(rung.arm):
+        return float(watts[1])
+    limit = rung.limit_w
+    return sum(filter(None, limit)) / len(limit) if isinstance(limit, list) else limit or 0

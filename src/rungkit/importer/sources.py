@@ -1,0 +1,197 @@
+"""Which files to read and what each one is: from names, patterns such as `power_{limit}w.csv`, or a mapping file."""
+
+import glob
+import os
+import re
+import tomllib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from rungkit.errors import RungkitError
+from rungkit.importer.clock import parse_zone
+from rungkit.importer.model import Labels, Rows, Source
+
+_PLACEHOLDERS = {
+    "lane": r"[^/]+?",
+    "arm": r"[^/]+?",
+    "limit": r"(?<!\d)\d{1,5}(?:\.\d+)?",
+    "concurrency": r"(?<!\d)\d{1,7}",
+    "block": r"(?<!\d)\d{1,7}",
+}
+_PATTERN_PART = re.compile(r"(\{\w*\}|\*\*/|\*|\?)")
+_WILDCARDS = {"**/": r"(?:[^/]+/)*", "*": r"[^/]*?", "?": r"[^/]"}
+_Whole = Annotated[int, Meta(ge=0, le=10**7)]
+
+
+class Reading(Struct, kw_only=True, forbid_unknown_fields=True):
+    """How to read files: the command's options, a mapping's top level, or one of its `[[files]]`."""
+
+    lane: str | None = None
+    arm: str | None = None
+    limit: Annotated[float, Meta(gt=0, le=1e4)] | None = None
+    concurrency: _Whole | None = None
+    block: _Whole | None = None
+    columns: str | list[str] | None = None
+    rows: Rows | None = None
+    cards: Annotated[int, Meta(ge=1, le=256)] | None = None
+    tz: str | None = None
+    unit: str | None = None
+
+
+class _Files(Reading, kw_only=True, forbid_unknown_fields=True):
+    path: str | list[str]
+
+
+class Options(Reading, kw_only=True, forbid_unknown_fields=True):
+    """Besides, what describes the kit as a whole."""
+
+    title: str | None = None
+    credit: str | None = None
+    baseline: str | None = None
+    gpus: list[_Whole] | Literal["all"] | None = None
+    gpu_name: str | None = None
+    trust_tz: bool | None = None
+    labels: dict[str, str] | None = None
+    files: list[_Files] | None = None
+
+
+@dataclass
+class Order:
+    """Everything that the user asked for."""
+
+    options: Options
+    sources: list[Source] = field(default_factory=list)
+    mappings: list[Source] = field(default_factory=list)
+
+
+def _given(reading: Reading, shape: type[Reading]) -> dict[str, Any]:
+    return {name: value for name in shape.__struct_fields__ if (value := getattr(reading, name)) is not None}
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    parts, named = [], set()
+    for part in _PATTERN_PART.split(pattern):
+        name = part[1:-1].lower()
+        if part in _WILDCARDS or not _PATTERN_PART.fullmatch(part):
+            parts.append(_WILDCARDS.get(part) or re.escape(part))
+        elif name not in _PLACEHOLDERS:
+            raise RungkitError(f"{pattern}: {part} is not one of {', '.join(f'{{{n}}}' for n in _PLACEHOLDERS)}.")
+        else:
+            parts.append(f"(?P={name})" if name in named else f"(?P<{name}>{_PLACEHOLDERS[name]})")
+            named.add(name)
+    return re.compile("".join(parts), re.IGNORECASE)
+
+
+def _either_case(text: str) -> str:
+    return "".join(f"[{c.lower()}{c.upper()}]" if c.isascii() and c.isalpha() else glob.escape(c) for c in text)
+
+
+def natural_order(text: str) -> list[tuple[int, str]]:
+    """run2 before run10."""
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", text)]
+
+
+def matches(pattern: str, folder: Path = Path()) -> list[tuple[Path, Labels]]:
+    """The files that `pattern` names from `folder`, with the labels that their names fill in."""
+    if (folder / pattern).exists():
+        return [(folder / pattern, Labels())]
+    pattern = Path(pattern).expanduser().as_posix()
+    expression, parts = _expression(pattern), _PATTERN_PART.split(pattern)
+    if len(parts) == 1:
+        raise RungkitError(f"{folder / pattern}: no such file.")
+    fixed, slash, parts[0] = parts[0].rpartition("/")
+    wild = "".join(_either_case(p) if n % 2 == 0 else p if p in _WILDCARDS else "*" for n, p in enumerate(parts))
+    root, found = folder / (fixed + slash), []
+    for path in sorted(root.glob(re.sub(r"\*{2,}(?!/)", "*", wild)), key=lambda path: natural_order(str(path))):
+        name = expression.fullmatch(fixed + slash + path.relative_to(root).as_posix())
+        if name and path.is_file() and not path.name.startswith("."):
+            kinds = {"limit": float, "concurrency": int, "block": int}
+            labels: dict[str, Any] = {key: kinds.get(key, str)(text) for key, text in name.groupdict().items()}
+            found.append((path, Labels(**labels)))
+    if not found:
+        raise RungkitError(f"{folder / pattern}: no file's name fits this pattern.")
+    return found
+
+
+def _sources(pattern: str, folder: Path, reading: Reading) -> list[Source]:
+    try:
+        zone = None if reading.tz is None else parse_zone(reading.tz)
+    except ValueError as error:
+        raise RungkitError(f"tz: {error}.") from None
+    stated = Labels(reading.lane, reading.arm, reading.limit, reading.concurrency, reading.block)
+    columns = [reading.columns] if isinstance(reading.columns, str) else reading.columns or []
+    if len(columns) > 1 and not any("," in each or "=" in each for each in columns):
+        columns = [",".join(columns)]
+    template = Source(folder, stated, tuple(columns), reading.rows, zone, reading.cards, reading.unit or "token")
+    return [
+        replace(template, path=path, labels=named.over(stated), notes=[]) for path, named in matches(pattern, folder)
+    ]
+
+
+def _lower_keys(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_lower_keys(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    keys = [key.lower().replace("-", "_") for key in value]
+    return {key: each if key == "labels" else _lower_keys(each) for key, each in zip(keys, value.values(), strict=True)}
+
+
+def _read_mapping(source: Source) -> Options:
+    source.kind = "the mapping"
+    with source.open() as file:
+        text = file.read()
+    if "\ufffd" in text:
+        raise source.error("this is not UTF-8. Save it as UTF-8.", text.count("\n", 0, text.index("\ufffd")) + 1)
+    try:
+        mapping = msgspec.convert(_lower_keys(tomllib.loads(text)), Options, strict=False)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise source.error(f"this is not TOML: {error}.") from None
+    except msgspec.ValidationError as error:
+        raise source.error(f"{error}. docs/importing.md lists a mapping's keys.") from None
+    if not mapping.files:
+        raise source.error("a mapping needs at least one [[files]] table with a path.")
+    return mapping
+
+
+def _name_sources(sources: list[Source]) -> None:
+    """Names below the folder that all share: the rest of a path may say who the user is."""
+    paths = [Path(os.path.abspath(source.path)) for source in sources]  # noqa: PTH100 (resolve would follow links)
+    shared = os.path.commonpath([path.parent for path in paths])
+    for source, path in zip(sources, paths, strict=True):
+        source.name = path.relative_to(shared).as_posix()
+        if len(Path(shared).parts) < 3:
+            source.name = "/".join(path.parts[max(min(3, len(path.parts) - 1), len(path.parts) - 2) :])
+
+
+def gather(arguments: list[str], options: Options) -> Order:
+    """The command's options win over a mapping's top level, and a `[[files]]` table over both."""
+    order = Order(options)
+    for argument in arguments:
+        if not argument.lower().endswith(".toml"):
+            order.sources += _sources(argument, Path(), options)
+            continue
+        order.mappings.append(Source(Path(argument)))
+        mapping = _read_mapping(order.mappings[-1])
+        order.options = Options(**_given(mapping, Options) | _given(order.options, Options))
+        for files in mapping.files or ():
+            reading = Reading(**_given(mapping, Reading) | _given(options, Reading) | _given(files, Reading))
+            for pattern in [files.path] if isinstance(files.path, str) else files.path:
+                order.sources += _sources(pattern, Path(argument).parent, reading)
+    once: dict[Path, Source] = {}
+    for source in order.sources:
+        first = once.setdefault(source.path.resolve(), source)
+        if not first.labels.agrees_with(source.labels):
+            raise source.error("it is named twice, under different labels.")
+        first.labels = first.labels.over(source.labels)
+    order.sources = list(once.values())
+    if not order.sources:
+        raise RungkitError("No files were named.")
+    _name_sources(order.sources)
+    for mapping_file in order.mappings:
+        mapping_file.name = mapping_file.path.name
+    return order

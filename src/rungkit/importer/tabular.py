@@ -1,0 +1,126 @@
+"""Read anyone's table of requests, or of totals with a row for each run."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from rungkit.importer import cells
+from rungkit.importer.clock import to_utc
+from rungkit.importer.columns import FIELDS
+from rungkit.importer.model import SECOND, Labels, Run, Window
+from rungkit.importer.requests import FIRST_CHUNK_NOTE, Timed, run_of_requests, timed_request, without_window
+from rungkit.importer.table import Chunk, Table
+
+Row = dict[str, Any]
+
+_TEXTS = ("lane", "arm", "error", "item")
+_LABELS = ("lane", "arm", "limit", "concurrency", "block")
+_WHOLE = ("concurrency", "block", "requests_ok", "requests_failed")
+_NOT_METRICS = (*_LABELS, "date", "start", "end", "duration_s", "output", "requests_ok", "requests_failed")
+_NO_ERROR = {"0", "false", "no", "ok"}
+
+
+def _column(table: Table, chunk: Chunk, name: str) -> list[Any]:
+    """Plain values, with None for unknown."""
+    if name in ("start", "end"):
+        return list(table.moments(chunk, name).tolist())
+    if name in _TEXTS:
+        blank = cells.is_unknown if name == "error" else "".__eq__
+        return [None if blank(cell.strip()) else cell.strip() for cell in table.texts(chunk, name)]
+    values = table.converted(chunk, name, cells.flag) if name == "ok" else table.numbers(chunk, name)
+    if name in _WHOLE and (odd := values % 1 > 0).any():
+        raise table.source.error(f"{name} is not a whole number.", chunk.lines[int(odd.argmax())])
+    return [None if math.isnan(value) else int(value) if value.is_integer() else value for value in values.tolist()]
+
+
+def _rows(table: Table, chunks: Iterable[Chunk]) -> Iterable[tuple[int, Row]]:
+    if "end" in table.columns and "duration_s" in table.columns and not table.columns["duration_s"].unit:
+        del table.columns["duration_s"]
+    lines, columns = [], dict[str, list[Any]]()
+    for chunk in chunks:
+        lines += chunk.lines
+        for name in table.columns.keys() - {"date"}:
+            columns.setdefault(name, []).extend(_column(table, chunk, name))
+    for name in columns.keys() & {"start", "end"} if table.clock == "local" else ():
+        columns[name] = to_utc(np.array(columns[name]), table.source).tolist()
+    table.source.note(table.describe())
+    for line, values in zip(lines, zip(*columns.values(), strict=True), strict=True):
+        row = dict(zip(columns, values, strict=True))
+        for name in _LABELS:
+            if row.get(name, "") is None and name != "limit" and any(columns[name]):
+                raise table.source.error(f"the row has no {name}, though other rows do.", line)
+        yield line, row
+
+
+def _span(table: Table, line: int, row: Row) -> Window | None:
+    """A stated duration is more exact than whole-second stamps, but must agree with them."""
+    start, end, duration_s = row.pop("start", None), row.pop("end", None), row.get("duration_s")
+    if start is None or (end is None and duration_s is None):
+        return None
+    end = start + round((duration_s or 0) * SECOND) if end is None else end
+    if end < start:
+        raise table.source.error("the row ends before it starts.", line)
+    if duration_s is not None and abs((end - start) / SECOND - duration_s) > 1 + duration_s / 100:
+        raise table.source.error(f"its duration is {duration_s:g} s but it spans {(end - start) / SECOND:g} s.", line)
+    return start, end
+
+
+def _request(table: Table, line: int, row: Row) -> Timed:
+    span = _span(table, line, row)
+    if span is None:
+        raise table.source.error("a request needs a start, and an end or a duration_s.", line)
+    error, stated = row.pop("error", None), row.pop("ok", None)
+    error = None if error and error.lower() in _NO_ERROR else error
+    if stated is None and "ok" in table.columns and not error:
+        raise table.source.error("the row does not say whether the request succeeded.", line)
+    ok = bool(stated) if stated is not None else not error
+    output = row.pop("output", None)
+    if ok and output == 0:
+        ok, error = False, "no output"
+    if ok and (ttft_s := row.get("ttft_s")) is not None:
+        duration_s = row.get("duration_s") or (span[1] - span[0]) / SECOND
+        if ttft_s > duration_s + 0.001:
+            raise table.source.error(f"the first token ({ttft_s:g} s) comes after the end ({duration_s:g} s).", line)
+        row["ttft_s"] = min(ttft_s, duration_s)
+        row.setdefault("decode_s", round(duration_s - ttft_s, 9))
+    return timed_request(*span, ok=ok, output=output, error=error, **row)
+
+
+def read_requests(table: Table, chunks: Iterable[Chunk]) -> list[Run]:
+    source = table.source
+    source.kind = "a table of requests"
+    groups: dict[tuple[Any, ...], list[Timed]] = {}
+    for line, row in _rows(table, chunks):
+        labels = tuple([row.pop(name, None) for name in _LABELS])
+        groups.setdefault(labels, []).append(_request(table, line, row))
+    if {"ttft_s", "decode_s"} & set(table.columns) and "first_chunk_tokens" not in table.columns:
+        source.note(FIRST_CHUNK_NOTE)
+    if "output" not in table.columns:
+        source.note("It has no output column, so throughput is unknown. If it has one, give --columns output=TITLE.")
+    if not {"ok", "error"} & set(table.columns):
+        source.note("It does not record failures: every row with any output counts as a success.")
+    source.note("Each window runs from the first request's start to the last one's end.")
+    runs = [run_of_requests(source, source.name, group, Labels(*labels), None) for labels, group in groups.items()]
+    return [without_window(run) for run in runs] if table.clock == "elapsed" else runs
+
+
+def read_totals(table: Table, chunks: Iterable[Chunk]) -> list[Run]:
+    source, runs = table.source, []
+    source.kind = "a table of totals"
+    for line, row in _rows(table, chunks):
+        span = _span(table, line, row)
+        reported = {
+            name: row[name] for name in FIELDS["runs"] if name not in _NOT_METRICS and row.get(name) is not None
+        }
+        seconds = row.get("duration_s") or (span and (span[1] - span[0]) / SECOND)
+        if seconds and row.get("output") is not None:
+            reported.setdefault("total_rate", row["output"] / seconds)
+        if not reported:
+            raise source.error("the row has no figure, such as total_rate, or output with duration_s.", line)
+        window = span if span and span[1] > span[0] and table.clock != "elapsed" else None
+        run = Run(source, source.name, Labels(*(row.get(name) for name in _LABELS)), window, reported=reported)
+        run.requests_ok, run.requests_failed = row.get("requests_ok"), row.get("requests_failed")
+        runs.append(run)
+    return runs

@@ -1,0 +1,119 @@
+"""`llama-bench -o json|jsonl|csv|md`."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from rungkit.importer.cells import decimal_mark, number_and_unit
+from rungkit.importer.layout import likeliest_separator, split_line
+from rungkit.importer.model import Labels, Run, Source
+from rungkit.importer.tools.shapes import Size, last_part, shaped
+from rungkit.kit.records import Count, Scalar
+
+TOOL = "llama-bench"
+_TEST = re.compile(r"(?:pp ?(\d+))?\+?(?:tg ?(\d+))?(?: ?@ ?d ?(\d+))?", re.IGNORECASE)
+_NOT_SETTINGS = re.compile(r"n_prompt|n_gen|n_depth|test_time|(avg|stddev|samples)_.s|model_.*|gpu_info|rpc.*|")
+
+
+class _Test(Struct, kw_only=True):
+    n_prompt: Count
+    n_gen: Count
+    avg_ts: Size
+    n_depth: Count = 0
+    samples_ts: list[float] = []
+
+
+def recognises(record: dict[str, Any]) -> bool:
+    return "avg_ts" in record and "n_prompt" in record
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip() for cell in split_line(line, separator)]
+
+
+def is_csv_header(line: str) -> bool:
+    return "avg_ts" in line.lower() and recognises(dict.fromkeys(_cells(line.lower(), likeliest_separator(line))))
+
+
+def is_markdown_header(line: str) -> bool:
+    return {"test", "t/s"} <= set(_cells(line.lower(), "|"))
+
+
+def _run(source: Source, test: _Test, setup: dict[str, Scalar]) -> Run:
+    """The repeats of one test share a process and a minute, so they make one rung, not several."""
+    source.kind = TOOL
+    source.note(
+        "Each test is a lane. Its rate is the mean over its repeats: prompt tokens a second for pp, generated "
+        "tokens for tg, both for pp+tg. llama-bench records no window."
+    )
+    reported: dict[str, float | None] = {"total_rate": test.avg_ts}
+    if not (test.n_prompt and test.n_gen):
+        reported["stream_rate" if test.n_gen else "prefill_rate"] = test.avg_ts
+    parts = {"pp": test.n_prompt, "tg": test.n_gen, "d": test.n_depth}
+    name = "-".join(f"{part}{count}" for part, count in parts.items() if count)
+    run = Run(source, TOOL, Labels(concurrency=1), reported=reported, test=name, setup=setup)
+    if test.samples_ts:
+        run.requests_ok, run.requests_failed = len(test.samples_ts), 0
+    return run
+
+
+def _setting(value: object) -> str:
+    """CSV has 1 and 0 where JSON has true and false."""
+    return last_part(str(int(value) if isinstance(value, bool) else value))
+
+
+def read(record: dict[str, Any], source: Source, line: int) -> Run:
+    source.kind = TOOL
+    setup: dict[str, Scalar] = {
+        "model": re.split(r"[/\\]", str(record.get("model_filename", "")))[-1].removesuffix(".gguf"),
+        "gpu": _setting(record.get("gpu_info", "")),
+    }
+    setup |= {name: _setting(value) for name, value in record.items() if not _NOT_SETTINGS.fullmatch(name)}
+    run = _run(source, shaped(record, _Test, source, line), setup)
+    if record.get("test_time") and record.get("avg_ns"):
+        run.identity = (TOOL, run.test, str(record["test_time"]), str(record["avg_ns"]))
+    return run
+
+
+def read_csv(source: Source, lines: Iterable[str]) -> list[Run]:
+    titles, separator, runs = list[str](), ",", []
+    for number, line in enumerate(lines, 1):
+        if is_csv_header(line):
+            separator = likeliest_separator(line)
+            titles = _cells(line.lower(), separator)
+        elif titles and sum(map(bool, row := _cells(line, separator))) > len(titles) / 2:
+            if len(row) != len(titles):
+                raise source.error(f"{len(row)} cells under {len(titles)} titles. Mend or delete the line.", number)
+            record: dict[str, Any] = dict(zip(titles, row, strict=True))
+            mark = decimal_mark([record["avg_ts"], record.get("stddev_ts", "")], None if separator == ";" else ".")
+            for name in record.keys() & {"avg_ts", "n_prompt", "n_gen", "n_depth"}:
+                try:
+                    record[name] = number_and_unit(record[name], mark)[0]
+                except ValueError as error:
+                    raise source.error(f"{record[name][:60]!r} under {name!r} {error}.", number) from None
+            runs.append(read(record, source, number))
+    return runs
+
+
+def read_markdown(source: Source, lines: Iterable[str]) -> list[Run]:
+    """Tables may stand among console output, whose `Device` lines say what each ran on."""
+    titles, devices, runs = list[str](), list[str](), []
+    for number, line in enumerate(lines, 1):
+        if device := re.match(r"\s*Device (\d+): ([^,]+),", line):
+            devices = [*devices[: int(device[1])], device[2]]
+        elif is_markdown_header(line):
+            titles = _cells(line.lower(), "|")
+        elif titles and line.lstrip().startswith("|") and line.strip("|-: \t\n"):
+            row = dict(zip(titles, cells := _cells(line, "|"), strict=False))
+            name = _TEST.fullmatch(row.pop("test", ""))
+            rate = re.match(r"(\d+(?:[.,]\d+)?)(?:\s|±|$)", row.pop("t/s", ""))
+            if len(cells) != len(titles) or not (name and any(name.groups()) and rate):
+                raise source.error("the row has no test such as tg128, or no t/s such as 37.71 ± 0.15.", number)
+            n_prompt, n_gen, n_depth = (int(count or 0) for count in name.groups())
+            test = _Test(n_prompt=n_prompt, n_gen=n_gen, n_depth=n_depth, avg_ts=float(rate[1].replace(",", ".")))
+            runs.append(_run(source, test, {"model": row.pop("model", ""), "gpu": ", ".join(devices), **row}))
+        elif line.strip() and "|" not in line:
+            titles = []
+    return runs

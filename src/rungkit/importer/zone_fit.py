@@ -1,0 +1,117 @@
+"""Which offset from UTC puts a log's load inside the windows that its results give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rungkit.importer.clock import QUARTER_HOUR, Moments, no_zone, offset_name, to_utc, wall_time, zone_name
+from rungkit.importer.model import SECOND, Window
+from rungkit.importer.telemetry import Log
+from rungkit.importer.timeline import dated, period_of, span_of
+
+_OFFSETS = np.arange(-12 * 4, 14 * 4 + 1) * QUARTER_HOUR
+_FLANK = 60 * SECOND
+# A fit is 0 where the windows find an idle card or no samples, about 0.5 where it is busy before and after them
+# too, and 1 where the load begins and ends with them. These margins tell those three apart.
+_CLEARLY_BETTER = 0.35
+_AS_GOOD = 0.05
+_FLAT_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class _Fits:
+    """For each of `_OFFSETS`: whether any sample falls in a window, and how well load and windows agree."""
+
+    touches: NDArray[np.bool_]
+    score: NDArray[np.float64]
+
+    def advice(self) -> str:
+        if not self.touches.any():
+            return ""
+        best = _OFFSETS[self.touches & (self.score >= self.score[self.touches].max() - _AS_GOOD)].tolist()
+        names = [offset_name(offset) for offset in best]
+        if len(best) == 1:
+            return f" It fits the results' windows at {names[0]}: give --tz {names[0].replace('−', '-')}."
+        if len(best) <= 4:
+            return f" It fits the results' windows at {' or '.join(names)}."
+        return f" Several offsets from {names[0]} to {names[-1]} fit the results' windows equally well."
+
+
+def _stretches(windows: Sequence[Window]) -> tuple[Moments, Moments]:
+    """The windows with those that overlap joined, and the time just before and after each that is in none."""
+    joined: list[list[int]] = []
+    for start, end in sorted(windows):
+        if joined and start <= joined[-1][1]:
+            joined[-1][1] = max(joined[-1][1], end)
+        else:
+            joined.append([start, end])
+    inside = np.array(joined, dtype=np.int64)
+    starts, ends = inside.T
+    # Back-to-back runs leave the card busy between them, so only real pauses count as flanks.
+    paused = np.concatenate([[True], starts[1:] - ends[:-1] > 2 * _FLANK, [True]])
+    before, after = starts[paused[:-1]], ends[paused[1:]]
+    return inside, np.concatenate([np.stack([before - _FLANK, before], 1), np.stack([after, after + _FLANK], 1)])
+
+
+def _card_fits(times: Moments, watts: NDArray[np.float64], period: int, windows: Sequence[Window]) -> _Fits:
+    inside, flanks = _stretches(windows)
+    running = np.concatenate([[0], np.cumsum(watts - watts.min())])
+
+    def samples(stretches: Moments, slack: int = 0) -> tuple[Moments, NDArray[np.float64]]:
+        """At each offset, how many samples the stretches hold, and their mean watts above the lowest."""
+        first = np.searchsorted(times, stretches[:, 0] + _OFFSETS[:, None] - slack)
+        last = np.searchsorted(times, stretches[:, 1] + _OFFSETS[:, None] + slack, side="right")
+        count = (last - first).sum(axis=1)
+        return count, (running[last] - running[first]).sum(axis=1) / np.maximum(count, 1)
+
+    (count, within), (flank_count, beside) = samples(inside, period // 2), samples(flanks)
+    covered = count / max(1, min(len(times), int((inside[:, 1] - inside[:, 0]).sum()) // period, int(count.max())))
+    if within.max() < _FLAT_SHARE * watts.max():
+        return _Fits(count > 0, np.minimum(covered, 1) / 2)
+    rise = np.where(flank_count > 0, np.maximum(within - beside, 0), within)
+    return _Fits(count > 0, np.minimum(covered, 1) * (within + rise) / (2 * within.max()))
+
+
+def _fits(log: Log, times: Moments, windows: Sequence[Window]) -> _Fits:
+    """The work may have run on any of the cards, so each offset counts its best card."""
+    watts, cards = log.readings["power_w"], []
+    for card in log.cards:
+        own = np.flatnonzero((log.gpus == card.gpu) & ~np.isnan(watts))
+        if len(own):
+            own = own[np.argsort(times[own], kind="stable")]
+            cards.append(_card_fits(times[own], watts[own].astype(np.float64), period_of(log), windows))
+    return _Fits(np.any([fit.touches for fit in cards], axis=0), np.max([fit.score for fit in cards], axis=0))
+
+
+def _missed(span: Window, windows: Sequence[Window]) -> str:
+    start, end = min(start for start, _ in windows), max(end for _, end in windows)
+    return (
+        f"it runs from {wall_time(span[0])} to {wall_time(span[1])} UTC and reaches none of the results' windows, "
+        f"which lie between {wall_time(start)} and {wall_time(end)} UTC."
+    )
+
+
+def check_zone(log: Log, windows: Sequence[Window], *, trusted: bool) -> str | None:
+    """Why the log reaches no window, if it doesn't. Stops where it lacks a zone, or another clearly fits better."""
+    source, written = log.source, dated(log)
+    fits = _fits(log, written, windows) if windows and log.local else None
+    if log.local and source.zone is None:
+        raise source.error(no_zone(int(written[0]), fits.advice() if fits else ""))
+    if not windows:
+        return None
+    one_card = written[log.gpus == log.gpus[0]]
+    offsets = (one_card - to_utc(one_card, source))[[0, -1]].tolist() if log.local else [0, 0]
+    first, last = span_of(log)
+    span = first - offsets[0], last - offsets[1]
+    reading = f"read as {zone_name(source.zone)}, " if log.local and source.zone else ""
+    if not any(start <= span[1] and span[0] <= end for start, end in windows):
+        return reading + _missed(span, windows) + (fits.advice() if fits else "")
+    given = np.abs(_OFFSETS[:, None] - offsets).argmin(axis=0)
+    if fits and not trusted and fits.score.max() - fits.score[given].max() > _CLEARLY_BETTER:
+        raise source.error(
+            f"{reading}its load does not begin and end with the results' windows.{fits.advice()} "
+            "If the zone is right all the same, add --trust-tz."
+        )
+    return None
