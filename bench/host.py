@@ -1,0 +1,44 @@
+"""What else the machine is doing. These calls can be slow, so keep them off the event loop."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from rungkit.bench.cards import Card
+
+
+class CpuUse(NamedTuple):
+    """CPU-seconds since boot, over all cores."""
+
+    total_s: float
+    busy_s: float
+    own_s: float  # this process and those that it started
+    own_ids: frozenset[int]
+
+    def others_pct_since(self, before: "CpuUse") -> float | None:
+        elapsed = self.total_s - before.total_s
+        others = (self.busy_s - before.busy_s) - (self.own_s - before.own_s)
+        return round(min(100, max(0, 100 * others / elapsed)), 1) if elapsed > 0 else None
+
+
+def cpu_use() -> CpuUse:
+    import psutil
+
+    me, own_s = psutil.Process(), 0.0
+    family = [me, *me.children(recursive=True)]
+    for process in family:
+        with suppress(psutil.Error):
+            own_s += sum(process.cpu_times()[:4])
+    times = psutil.cpu_times()._asdict()
+    total_s = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))  # counted in `user`
+    busy_s = total_s - times["idle"] - times.get("iowait", 0)
+    return CpuUse(total_s, busy_s, own_s, frozenset(process.pid for process in family))
+
+
+def other_processes(cards: Sequence[Card], own_ids: frozenset[int]) -> int | None:
+    """Processes on the cards beyond the one under test, which on each card is ours if any is, else one of them."""
+    counts = []
+    for card in cards:
+        if (ids := card.process_ids()) is not None:
+            counts.append(len(set(ids) - own_ids) if own_ids & set(ids) else max(0, len(set(ids)) - 1))
+    return sum(counts) if counts else None

@@ -1,0 +1,21 @@
+"""The kinds of lane. Each module lists its own in `WORKLOADS`, and is imported only when a plan asks for one."""
+
+import importlib
+from typing import Any
+
+from rungkit.bench.lanes.base import Workload
+
+MODULE_OF_KIND = {
+    "openai": "chat",
+    "ollama": "chat",
+    "comfyui": "comfyui",
+    "command": "command",
+    "decode": "builtin",
+    "matmul": "builtin",
+}
+
+
+def workload_of(kind: str) -> type[Workload[Any]]:
+    module = importlib.import_module(f"{__name__}.{MODULE_OF_KIND[kind]}")
+    workload: type[Workload[Any]] = module.WORKLOADS[kind]
+    return workload
