@@ -1,0 +1,181 @@
+"""The list of jobs that an image lane renders in every rung."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rungkit.bench.lanes.comfyui_graph import Graph, Place, read_text
+from rungkit.errors import RungkitError
+from rungkit.importer import cells
+
+MOST_JOBS = 10_000
+MOST_FAULTS_SHOWN = 10
+MOST_LINES_ABOVE_HEADER = 50
+LABELS = ("item", "workflow", "model")
+REMARKS = ("note", "notes", "remark", "remarks", "comment", "comments")
+HEADER_WORDS = {*LABELS, "resolution", "prompt", "seed", "width", "height", "steps", "cfg", "ckpt_name", "unet_name"}
+_WHOLE = re.compile(r"(-?\d{1,20}|\d{1,3}(?:[\s.,']\d{3}){2,6})(?:[.,]00?)?")
+_NODE_INPUT = re.compile(r"[^.,;\t]+\.[a-z_]\w*")
+
+
+@dataclass(frozen=True)
+class ImageJob:
+    item: str
+    graph: Graph
+    values: dict[Place, Any]
+    tags: dict[str, str]
+    weights: str
+
+    @property
+    def loading(self) -> tuple[Graph, str]:
+        return self.graph, self.weights
+
+    @property
+    def shape(self) -> tuple[Graph, str, str | None]:
+        """The same for jobs that use the card alike."""
+        return *self.loading, self.tags.get("resolution")
+
+
+def _key(title: str) -> str:
+    node, dot, name = title.strip().lower().rpartition(".")
+    return node + dot + re.sub(r"[\s-]+", "_", name)
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+
+
+def _find_header(text: str) -> tuple[int, str]:
+    """The line that names the most known columns, and the separator under which it does."""
+    best = (0, 0, ",")
+    for index, line in enumerate(text.split("\n", MOST_LINES_ABOVE_HEADER)[:MOST_LINES_ABOVE_HEADER]):
+        for separator in ",;\t|":
+            keys = [_key(cell) for _, row in _records(line, separator) for cell in row]
+            known = 10 * len(HEADER_WORDS.intersection(keys)) or any(map(_NODE_INPUT.fullmatch, keys))
+            if known > best[0] and not line.startswith("#"):
+                best = (known, index, separator)
+    if not best[0]:
+        raise ValueError("no header. The first row names the columns, such as item,workflow,prompt,seed,resolution")
+    return best[1], best[2]
+
+
+def _table(text: str) -> tuple[list[tuple[int, dict[str, str]]], str]:
+    """Each row's filled cells by column, with its line; and the separator."""
+    above, separator = _find_header(text)
+    # A quote left open would take every later job into one cell, and this mark with them.
+    *records, (_, end) = _records(text.split("\n", above)[-1] + "\n\nend", separator)
+    if end != ["end"]:
+        raise ValueError(f"a quote opened after line {above + (records[-1][0] if records else 0)} is never closed")
+    keys = [_key(title) for title in records[0][1]]
+    if twice := next((key for key in keys if key and keys.count(key) > 1), None):
+        raise ValueError(f"two columns are titled {twice!r}")
+    rows = []
+    for line, row in records[1:]:
+        if not any(row) or [_key(cell) for cell in row] == keys or (row[0].startswith("#") and not any(row[1:])):
+            continue
+        if any(cell and not key for key, cell in zip(keys + [""] * len(row), row, strict=False)):
+            raise ValueError(f"line {above + line} has a cell under no title. Is there an unquoted {separator!r}?")
+        if len(row) == 1 and sum(map(bool, keys)) > 1:
+            raise ValueError(f"line {above + line} has one cell, {row[0][:40]!r}. Start a remark with #")
+        if row[0].lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+            raise ValueError(f"line {above + line} looks like a row of totals. Delete it, or give the job another name")
+        rows.append((above + line, {key: cell for key, cell in zip(keys, row, strict=False) if cell}))
+        if len(rows) > MOST_JOBS:
+            raise ValueError(f"a list may hold {MOST_JOBS:,} jobs at most")
+    if not rows:
+        raise ValueError("it has a header but no jobs")
+    return rows, separator
+
+
+def _typed(given: Any, like: Any, mark: cells.DecimalMark) -> Any:
+    """`given` in the type of the value that it replaces."""
+    if isinstance(like, str) or not isinstance(given, str):
+        return str(given) if isinstance(like, str) else given
+    if isinstance(like, bool):
+        return cells.flag(given) == 1
+    if whole := _WHOLE.fullmatch(given):
+        return int(re.sub(r"[^\d-]", "", whole[1]))  # a seed has more digits than a float
+    value, unit = cells.number_and_unit(given, mark)
+    if unit not in ("", "px"):
+        raise ValueError("is not a number")
+    if abs(value) >= 1e15 or (abs(value) >= 1e9 and "e" in given.lower()):
+        raise ValueError("has lost digits, as in a spreadsheet: write the number out, in a column of text")
+    return int(value) if value.is_integer() else value
+
+
+def _job(item: str, graph: Graph, row: Mapping[str, Any], mark: cells.DecimalMark) -> ImageJob:
+    given = {key: value for key, value in row.items() if key not in (*LABELS, *REMARKS)}
+    if "resolution" in given:
+        size = re.fullmatch(r"(\d{1,5})(?:\s*[x×*]\s*(\d{1,5}))?", str(given["resolution"]).lower())
+        if not size or "width" in given or "height" in given:
+            raise ValueError(f"resolution {given['resolution']!r}: write it like 1024x768, with no width or height")
+        del given["resolution"]
+        given |= {"width": size[1], "height": size[2] or size[1]}
+    values: dict[Place, Any] = {}
+    for key, value in given.items():
+        try:
+            places = graph.places(key)
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+        try:
+            values |= {place: _typed(value, graph.value(place), mark) for place in places}
+        except ValueError as error:
+            raise ValueError(f"{key}: {str(value)[:40]!r} {error}") from None
+        if key.endswith(("width", "height", "steps", "seed")) and any(isinstance(values[p], float) for p in places):
+            raise ValueError(f"{key}: {value!r} is not a whole number")
+    tags = graph.tags(values) | ({"model": str(row["model"])} if "model" in row else {})
+    return ImageJob(item, graph, values, tags, graph.weights(values))
+
+
+def read_jobs(folder: Path, jobs: str | None, workflow: str | None, inputs: Mapping[str, Any]) -> list[ImageJob]:
+    """The jobs, grouped by the weights that they load. `inputs` are laid over every row."""
+    path, rows, mark = folder / (jobs or workflow or ""), [(1, dict[str, str]())], None
+    if jobs:
+        try:
+            rows, separator = _table(read_text(path))
+        except (ValueError, csv.Error) as error:
+            raise RungkitError(f"{path}: {error}.") from None
+        mark = cells.decimal_mark((cell for _, row in rows for cell in row.values()), None if separator == ";" else ".")
+    elif not workflow:
+        raise RungkitError("give jobs (a CSV file), a workflow (ComfyUI's API export), or both")
+    graphs: dict[Path, Graph] = {}
+    found: dict[str, ImageJob] = {}
+    faults: dict[str, int] = {}
+    for number, (line, row) in enumerate(rows, 1):
+        try:
+            if not (workflow or "workflow" in row):
+                raise ValueError("it names no workflow, and neither does the lane")
+            source = path.parent / row["workflow"].replace("\\", "/") if "workflow" in row else folder / str(workflow)
+            graph = graphs[source] = graphs.get(source) or Graph(source)
+            job = _job(row.get("item", str(number)), graph, {**row, **{_key(k): v for k, v in inputs.items()}}, mark)
+            if found.setdefault(job.item, job) is not job:
+                raise ValueError(f"item {job.item!r} is there twice, and an item pairs one job across arms")
+        except (ValueError, RungkitError) as error:
+            faults.setdefault(str(error).rstrip("."), line)
+    if faults:
+        lines = [f"{path}:{line}: {fault}." if jobs else f"{fault}." for fault, line in faults.items()]
+        raise RungkitError("\n".join(lines[:MOST_FAULTS_SHOWN]))
+    order = {weights: rank for rank, weights in enumerate(dict.fromkeys(job.weights for job in found.values()))}
+    return sorted(found.values(), key=lambda job: order[job.weights])
+
+
+def sealed_text(jobs: list[ImageJob]) -> str:
+    """All that it takes to render the list again, the same however its file was spelt."""
+    graphs = {graph: index for index, graph in enumerate(dict.fromkeys(job.graph for job in jobs))}
+    listed = [
+        {
+            "item": job.item,
+            "tags": job.tags,
+            "workflow": graphs[job.graph],
+            "inputs": {f"{node}.{name}": value for (node, name), value in job.values.items()},
+        }
+        for job in jobs
+    ]
+    whole = {"jobs": listed, "workflows": [graph.nodes for graph in graphs]}
+    return json.dumps(whole, indent=1, sort_keys=True) + "\n"

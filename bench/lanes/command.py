@@ -1,0 +1,178 @@
+"""A lane that runs any command, times it, and reads from its output how much it did."""
+
+import asyncio
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from time import monotonic
+from typing import IO, Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta
+
+from rungkit.bench.lanes.base import ArmFailed, Context, Job, JobFailed, LaneSettings, Seconds, Workload
+from rungkit.bench.registration import SECRET_NAME
+from rungkit.errors import RungkitError
+from rungkit.importer.cells import number_and_unit
+from rungkit.kit.records import Scalar
+
+MOST_OUTPUT_BYTES = 64 << 20
+MOST_COUNT = 1e15
+TAIL_BYTES = 4000
+WATCH_S = 0.25
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_NUMBER_BEFORE, _NUMBER_AFTER = re.compile(r"\d[.,]?$"), re.compile(r"[.,]?\d")
+_SHELL_SYNTAX = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
+
+
+class CommandSettings(LaneSettings, kw_only=True, frozen=True):
+    command: str | list[str]
+    args: str | list[str] = ""
+    env: dict[str, str | int | float] = {}  # noqa: RUF012
+    pattern: str | None = None
+    matches: Literal["last", "sum"] = "last"
+    unit: Annotated[str, Meta(min_length=1, max_length=30)] | None = None
+    runs: Annotated[int, Meta(ge=1, le=10**6)] | None = None
+    timeout_s: Seconds = 600
+
+
+def last_words(log: IO[bytes], lines: int = 3) -> str:
+    """The end of what a process wrote, to follow a sentence about how it ended."""
+    size = os.fstat(log.fileno()).st_size
+    tail = os.pread(log.fileno(), TAIL_BYTES, max(0, size - TAIL_BYTES)).decode(errors="replace")
+    whole = _COLOURS.sub("", tail).splitlines()[size > TAIL_BYTES :]  # half a secret would not be recognised
+    said = " | ".join([" ".join(line.split()) for line in whole if line.strip()][-lines:])
+    return f": {said}" if said else ""
+
+
+def _words(key: str, given: str | list[str]) -> list[str]:
+    try:
+        words = shlex.split(given) if isinstance(given, str) else given
+    except ValueError as error:
+        raise RungkitError(f"{key}: {str(error).lower()}") from None
+    if isinstance(given, str) and (syntax := _SHELL_SYNTAX.intersection(words)):
+        raise RungkitError(f'{key}: no shell runs it, so {min(syntax)!r} would do nothing. Write ["sh", "-c", "..."].')
+    return words
+
+
+class Command(Workload[CommandSettings]):
+    Settings = CommandSettings
+    unit = "run"
+
+    def __init__(self, settings: CommandSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._take(settings)
+
+    def _take(self, settings: CommandSettings) -> None:
+        self.settings, context = settings, self.context
+        if settings.url and not settings.server:
+            raise RungkitError("a command lane takes no url: put it in the command")
+        if not (program := _words("command", settings.command)):
+            raise RungkitError("command: it is empty")
+        self.argv = program + _words("args", settings.args)
+        flags = [(flag, value) for flag, value in pairwise(self.argv) if flag.startswith("--")]
+        context.secrets |= {str(value) for name, value in (*settings.env.items(), *flags) if SECRET_NAME.search(name)}
+        try:
+            self.pattern = re.compile(settings.pattern) if settings.pattern else None
+        except re.error as error:
+            raise RungkitError(f"pattern: {error}") from None
+        if self.pattern and self.pattern.groups > 1:
+            raise RungkitError("pattern: put one group round the count, and write the others as (?:...)")
+        self.unit = settings.unit or ("item" if self.pattern else "run")
+        if context.memo.setdefault("unit", self.unit) != self.unit:
+            raise RungkitError("every arm of a lane must count the same unit")
+        self.jobs_per_rung = settings.runs
+
+    async def switch(self, settings: CommandSettings) -> bool:
+        self._take(settings)
+        return True
+
+    async def open(self) -> None:
+        """Every run starts afresh."""
+
+    async def close(self) -> None:
+        """Every run cleans up after itself."""
+
+    async def run(self, job: Job) -> None:
+        port = str(urlsplit(self.settings.url).port or 80) if self.settings.url else "{port}"
+        argv = [os.path.expanduser(word).replace("{port}", port) for word in self.argv]  # noqa: PTH111
+        env = {name: str(value).replace("{port}", port) for name, value in self.settings.env.items()}
+        # A file, not a pipe: a chatty command then never waits for the collector, nor keeps it busy.
+        with tempfile.TemporaryFile() as log:
+            job.started = monotonic()
+            try:
+                process = await self.context.children.start(
+                    argv, {"PYTHONUNBUFFERED": "1", **env}, cwd=self.context.folder, stdout=log, stderr=log
+                )
+            except (OSError, ValueError) as error:
+                raise ArmFailed(f"cannot run {self.argv[0]}: {getattr(error, 'strerror', error)}") from None
+            try:
+                status = await self._watch(process, log)
+                job.ended = monotonic()
+            finally:
+                await asyncio.shield(self.context.children.stop(process))
+            if status:
+                ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+                raise JobFailed(f"the command {ending}{last_words(log)}")
+            job.output = await asyncio.to_thread(self._count, log, self.pattern) if self.pattern else 1
+
+    async def _watch(self, process: asyncio.subprocess.Process, log: IO[bytes]) -> int:
+        had, moved = 0, monotonic()
+        while True:
+            try:
+                status = await asyncio.wait_for(process.wait(), WATCH_S)
+            except TimeoutError:
+                status = None
+            if (size := os.fstat(log.fileno()).st_size) > MOST_OUTPUT_BYTES:
+                raise JobFailed(f"the command printed more than {MOST_OUTPUT_BYTES >> 20} MB")
+            if status is not None:
+                return status
+            if size > had:
+                had, moved = size, monotonic()
+            elif monotonic() - moved > self.settings.timeout_s:
+                raise JobFailed(f"the command stalled: no output for {self.settings.timeout_s:g} s (see timeout_s)")
+
+    def _count(self, log: IO[bytes], pattern: re.Pattern[str]) -> float:
+        total, last = 0.0, None
+        for last in _matches(log, pattern):
+            if not pattern.groups or self.settings.matches == "sum":
+                total += _number(last) if pattern.groups else 1
+        if last is None:
+            raise JobFailed(f"the pattern matches nothing in the command's output{last_words(log)}")
+        return _number(last) if pattern.groups and self.settings.matches == "last" else total
+
+    async def describe(self) -> Mapping[str, Scalar]:
+        settings = self.settings
+        facts: dict[str, Scalar] = {"command": shlex.join(self.argv)}
+        facts |= {f"env {name}": value for name, value in settings.env.items() if not SECRET_NAME.search(name)}
+        if self.pattern:
+            facts |= {"pattern": settings.pattern, "matches": settings.matches if self.pattern.groups else "counted"}
+        return facts
+
+
+def _matches(log: IO[bytes], pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+    """Line by line, where each redraw of a progress bar is a line."""
+    log.seek(0)
+    with open(log.fileno(), encoding="utf-8", errors="replace", closefd=False) as lines:
+        for line in lines:
+            yield from pattern.finditer(_COLOURS.sub("", line).rstrip("\n"))
+
+
+def _number(match: re.Match[str]) -> float:
+    text, (start, end), line = (match[1] or "").strip(), match.span(1), match.string
+    cut_before = start == match.start() and _NUMBER_BEFORE.search(line, max(0, start - 2), start)
+    if text and (cut_before or (end == match.end() and _NUMBER_AFTER.match(line, end))):
+        raise JobFailed(f"the pattern takes only {text!r} of a longer number: write its group as ([\\d.,]+)")
+    try:
+        value, suffix = number_and_unit(text.rstrip(".,"), ".")
+    except ValueError:
+        value, suffix = -1, ""
+    if suffix or not 0 <= value <= MOST_COUNT:
+        raise JobFailed(f"the pattern's group holds {text!r}, which is not a count")
+    return value
+
+
+WORKLOADS = {"command": Command}
