@@ -152,11 +152,6 @@ def build_plan(document: Document, folder: Path) -> Plan:
     return Plan(settings, lanes, document, folder)
 
 
-def _gpus(value: object) -> list[str]:
-    chosen = [str(part).strip() for part in values.listed(value)]
-    return [] if [part.lower() for part in chosen] == ["none"] else chosen
-
-
 def _concurrency(value: object) -> list[int]:
     counts = list(dict.fromkeys(values.whole(part) for part in values.listed(value)))
     if not counts or not all(1 <= count <= MOST_STREAMS for count in counts):
@@ -175,7 +170,7 @@ _ARM_KEYS = ("name", "label", "limit", "clock_mhz", "lanes")
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("seconds", "settle", "soak", "idle", "budget", "timeout_s"), values.seconds),
     "resolve": values.percent,
-    "gpus": _gpus,
+    "gpus": values.gpus,
     "url": values.url,
     "prompt_files": lambda value: value if isinstance(value, list) else [value],
 }

@@ -50,7 +50,7 @@ class Preview:
             (lane.name, arm, streams, block, rung_s)
             for streams in lane.concurrency
             for block in range(1, schedule.usual_blocks(settings, lane, rung_s) + 1)
-            for arm in schedule.block_order(names, settings.seed, f"{lane.name}/c{streams}rungs", block)
+            for arm in schedule.block_order(names, settings.seed, schedule.cell_key(lane, streams), block)
         ]
         soak_s, idle_s = schedule.extras(self._plan, bool(self._cards))
         for suffix, streams, seconds in ((SOAK_SUFFIX, max(lane.concurrency), soak_s), (IDLE_SUFFIX, 0, idle_s)):

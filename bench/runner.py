@@ -27,7 +27,7 @@ class Timetable:
         rung_s = schedule.rung_seconds(settings, 0)
         self.extras = {lane.name: schedule.extras_seconds(plan, lane, has_cards) for lane in plan.lanes}
         self.cells = {
-            f"{lane.name}/c{streams}": schedule.cell_seconds(settings, lane, rung_s)
+            schedule.cell_key(lane, streams): schedule.cell_seconds(settings, lane, rung_s)
             for lane in plan.lanes
             for streams in lane.concurrency
         }
@@ -62,7 +62,7 @@ class LaneRunner:
         await self._station.close()
 
     def _key(self, streams: int) -> str:
-        return f"{self._lane.name}/c{streams}"
+        return schedule.cell_key(self._lane, streams)
 
     def _cell(self, streams: int) -> CellSchedule:
         return self._history.schedules.setdefault(self._key(streams), CellSchedule())
@@ -112,7 +112,7 @@ class LaneRunner:
     async def _run_block(self, place: str, streams: int, block: int, done: int) -> dict[str, Window]:
         cell, working, windows = self._cell(streams), {arm.name: arm for arm in self._working(streams)}, {}
         order = schedule.block_order(
-            [arm.name for arm in self._lane.arms], self._settings.seed, self._key(streams) + place, block
+            [arm.name for arm in self._lane.arms], self._settings.seed, self._key(streams), block, place
         )
         for position, name in enumerate(name for name in order if name in working):
             rung = Rung(self._lane.name, working[name], streams, block, place)

@@ -37,9 +37,13 @@ class Sizing(NamedTuple):
     resolves: float  # the change that `blocks` find four times in five
 
 
-def block_order(arms: Sequence[str], seed: int, cell: str, block: int) -> list[str]:
+def cell_key(lane: Lane, streams: int) -> str:
+    return f"{lane.name}/c{streams}"
+
+
+def block_order(arms: Sequence[str], seed: int, cell: str, block: int, place: str = "rungs") -> list[str]:
     """A fresh random order for every block: a fixed pattern lines up with drift often enough to fake a result."""
-    return random.Random(f"{seed}/{cell}/{block}").sample(arms, len(arms))
+    return random.Random(f"{seed}/{cell}/{place}/{block}").sample(arms, len(arms))
 
 
 def rung_seconds(settings: Settings, slow_job_s: float) -> float:

@@ -58,6 +58,11 @@ def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def gpus(value: object) -> list[str]:
+    chosen = [str(part).strip() for part in listed(value)]
+    return [] if [part.lower() for part in chosen] == ["none"] else chosen
+
+
 def whole(value: object) -> int:
     if not re.fullmatch(r"\d{1,9}", str(value).strip()):
         raise ValueError(f"{value!r} is not a whole number")
