@@ -173,6 +173,17 @@ def to_utc(local: Moments, source: Source) -> Moments:
     return utc
 
 
+def moment_of(stamp: str, source: Source) -> int:
+    """One stamp, as UTC."""
+    try:
+        moment, clock = parse_stamp(stamp)
+    except (ValueError, OverflowError) as error:
+        raise source.error(f"{stamp[:60]!r} {error}.") from None
+    if clock == "elapsed":
+        raise source.error(f"{stamp[:60]!r} is not a date and time.")
+    return moment if clock == "utc" else int(to_utc(np.array([moment]), source)[0])
+
+
 def no_zone(example: int, advice: str = "") -> str:
     usual = " Give the zone of the machine that wrote it with --tz, by name (Europe/Berlin) or as an offset (UTC+1)."
     return f"its times, such as {wall_time(example)}, carry no zone.{advice if '--tz' in advice else usual + advice}"

@@ -63,7 +63,7 @@ def column_options(source: Source) -> tuple[list[list[str]], dict[str, str]]:
     return lists, renames
 
 
-def _header(head: Sequence[str], renames: Mapping[str, str]) -> tuple[int, Layout] | None:
+def find_header(head: Sequence[str], renames: Mapping[str, str]) -> tuple[int, Layout] | None:
     """The line and separator that give the most known titles, and how many."""
     best: tuple[tuple[bool, int], Layout] | None = None
     for number, line in enumerate(head[:_HEADER_WITHIN_LINES], 1):
@@ -100,7 +100,7 @@ def _by_position(source: Source, head: Sequence[str], lists: list[list[str]]) ->
 def find_layout(source: Source, head: Sequence[str]) -> Layout:
     """`head` is the file's first lines. A header that names most columns is trusted over a list of names."""
     lists, renames = column_options(source)
-    header = _header(head, renames)
+    header = find_header(head, renames)
     listed = _by_position(source, head, lists) if lists else None
     if header and listed:
         known = max(len(recognise(listed.titles, rows, {})) for rows in FIELDS)

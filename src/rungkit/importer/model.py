@@ -44,8 +44,13 @@ class Source:
     cards: int | None = None
     unit: str = "token"
     name: str = ""
+    shown_as: str | None = None
     kind: str = ""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def place(self) -> str:
+        return self.shown_as or str(self.path)
 
     def open(self) -> TextIO:
         """The file as text, by its byte-order mark: PowerShell's `>` writes UTF-16."""
@@ -54,7 +59,7 @@ class Source:
         return self.path.open(encoding=encoding, errors="replace")
 
     def error(self, message: str, line: int | None = None) -> RungkitError:
-        return RungkitError(f"{self.path}:{line}: {message}" if line else f"{self.path}: {message}")
+        return RungkitError(f"{self.place}:{line}: {message}" if line else f"{self.place}: {message}")
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
@@ -77,6 +82,8 @@ class Run:
     reported: dict[str, float | None] = field(default_factory=dict)
     requests_ok: int | None = None
     requests_failed: int | None = None
+    # The rates of a tool's own repeats within the run.
+    repeats: list[float] = field(default_factory=list)
     # A guess from mean latency, used only when `labels` has no concurrency.
     mean_in_flight: float | None = None
     # Runs of different tests or workloads are different lanes; different setups are different arms.

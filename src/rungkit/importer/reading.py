@@ -1,15 +1,15 @@
-"""Tell what a file is from its content, and hand it to its reader."""
+"""Hand a file to the reader of its format."""
 
 import csv
 import json
-import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from rungkit.importer.layout import column_options, find_layout
 from rungkit.importer.model import Run, Source
 from rungkit.importer.other_kit import read_kit
+from rungkit.importer.sniffing import HEAD_LINES, JSON_START, MOST_LINE_CHARACTERS, format_of, head_of
 from rungkit.importer.table import Chunk, Table
 from rungkit.importer.tabular import read_requests, read_totals
 from rungkit.importer.telemetry import Log, read_log
@@ -18,9 +18,6 @@ from rungkit.importer.tools import aiperf, guidellm, llama_bench, vllm
 Records = list[tuple[int, dict[str, Any]]]
 
 MOST_JSON_BYTES = 2**29
-MOST_LINE_CHARACTERS = 65_536
-_HEAD_LINES = 200
-_JSON_START = re.compile(r'^[ \t]*(\{\s*"|\[\s*[\[{]|[\[{][ \t]*\Z)', re.MULTILINE)
 
 
 def _json_records(source: Source) -> Iterator[tuple[int, Any]]:
@@ -30,7 +27,7 @@ def _json_records(source: Source) -> Iterator[tuple[int, Any]]:
     with source.open() as file:
         text = file.read()
     decode, position, line, count = json.JSONDecoder().raw_decode, 0, 1, 0
-    while start := _JSON_START.search(text, position):
+    while start := JSON_START.search(text, position):
         line += text.count("\n", position, start.start(1))
         try:
             value, position = decode(text, start.start(1))
@@ -53,7 +50,7 @@ def _json_table(source: Source, records: Records) -> Log | list[Run]:
     lists = [value for value in records[0][1].values() if _is_records(value)]
     if len(records) == 1 and len(lists) == 1:
         records = [(0, record) for record in lists[0]]
-    titles = list(dict.fromkeys(key for _, record in records[:_HEAD_LINES] for key in record))
+    titles = list(dict.fromkeys(key for _, record in records[:HEAD_LINES] for key in record))
     table = Table(source, titles, column_options(source)[1])
     rows = (
         (line, [str(record.get(key)) if record.get(key) is not None else "" for key in titles])
@@ -95,19 +92,17 @@ def _read_table(table: Table, chunks: Iterator[Chunk]) -> Log | list[Run]:
 
 def _read_text(source: Source) -> Log | list[Run]:
     with source.open() as file:
-        head = list(islice(iter(lambda: file.readline(MOST_LINE_CHARACTERS), ""), _HEAD_LINES))
-        if any("\0" in line for line in head[:3]):
-            raise source.error("this is not a text file. Unpack an archive; save a workbook as CSV.")
-        if _JSON_START.search("".join(head)):
+        head = head_of(source, file)
+        lines, form = chain(head, file), format_of(head)
+        if form == "json":
             return _read_json(source)
         if any(len(line) == MOST_LINE_CHARACTERS for line in head):
             raise source.error(f"a line of more than {MOST_LINE_CHARACTERS:,} characters is not a table's row.")
-        lines = chain(head, file)
-        if any(map(llama_bench.is_markdown_header, head)):
+        if form == "llama-bench markdown":
             return llama_bench.read_markdown(source, lines)
-        if any(map(llama_bench.is_csv_header, head)):
+        if form == "llama-bench csv":
             return llama_bench.read_csv(source, lines)
-        if any(map(aiperf.is_csv_header, head[:20])):
+        if form == "aiperf csv":
             return [aiperf.read_csv(source, list(lines))]
         layout = find_layout(source, head)
         table = Table(source, layout.titles, layout.renames)

@@ -12,7 +12,6 @@ import msgspec
 from msgspec import Meta, Struct
 
 from rungkit.errors import RungkitError
-from rungkit.importer.clock import parse_zone
 from rungkit.importer.model import Labels, Rows, Source
 
 _PLACEHOLDERS = {
@@ -118,6 +117,8 @@ def matches(pattern: str, folder: Path = Path()) -> list[tuple[Path, Labels]]:
 
 
 def _sources(pattern: str, folder: Path, reading: Reading) -> list[Source]:
+    from rungkit.importer.clock import parse_zone  # the ruler's patterns should not cost NumPy's import
+
     try:
         zone = None if reading.tz is None else parse_zone(reading.tz)
     except ValueError as error:
@@ -158,7 +159,7 @@ def _read_mapping(source: Source) -> Options:
     return mapping
 
 
-def _name_sources(sources: list[Source]) -> None:
+def name_sources(sources: list[Source]) -> None:
     """Names below the folder that all share: the rest of a path may say who the user is."""
     paths = [Path(os.path.abspath(source.path)) for source in sources]  # noqa: PTH100 (resolve would follow links)
     shared = os.path.commonpath([path.parent for path in paths])
@@ -191,7 +192,7 @@ def gather(arguments: list[str], options: Options) -> Order:
     order.sources = list(once.values())
     if not order.sources:
         raise RungkitError("No files were named.")
-    _name_sources(order.sources)
+    name_sources(order.sources)
     for mapping_file in order.mappings:
         mapping_file.name = mapping_file.path.name
     return order

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from rungkit.importer.cells import decimal_mark, is_unknown, number_and_unit
+from rungkit.importer.clock import moment_of
 from rungkit.importer.columns import SECONDS, plain_name
 from rungkit.importer.layout import likeliest_separator, split_line
 from rungkit.importer.model import SECOND, Labels, Run, Source
 from rungkit.importer.requests import FIRST_CHUNK_NOTE, Timed, figures_of_run, run_of_requests, timed_request
+from rungkit.importer.sniffing import is_aiperf_csv
 from rungkit.importer.tools.shapes import last_part, shaped
 
 TOOL = "AIPerf"
@@ -68,11 +70,6 @@ def recognises_request(record: dict[str, Any]) -> bool:
 def recognises_summary(record: dict[str, Any]) -> bool:
     metrics = record.get("records", record)
     return isinstance(metrics, dict) and any(isinstance(metrics.get(name), dict) for name in _METRICS)
-
-
-def is_csv_header(line: str) -> bool:
-    cells = [cell.strip() for cell in split_line(line.lower(), likeliest_separator(line))]
-    return cells[:1] == ["metric"] and ("avg" in cells or "value" in cells)
 
 
 def _seconds(value: float | None, unit: str, source: Source) -> float | None:
@@ -168,6 +165,11 @@ def read_summary(record: dict[str, Any], source: Source, line: int) -> Run:
     source.kind = TOOL
     named = {_RENAMED.get(name, name): value for name, value in record.get("records", record).items()}
     run = _summary({name: shaped(named[name], _Spread, source, line) for name in _METRICS if named.get(name)}, source)
+    if run.window is None and record.get("start_time") and record.get("end_time"):
+        run.lacks_zone = source.zone is None
+        if source.zone:
+            start, end = (moment_of(str(record[name]), source) for name in ("start_time", "end_time"))
+            run.window = (start, end) if start < end else None
     config = record.get("input_config")
     if isinstance(concurrency := next(_settings(config, "concurrency"), None), int) and concurrency > 0:
         run.labels = Labels(concurrency=concurrency)
@@ -186,12 +188,12 @@ def _first(config: object, name: str) -> object:
 def read_csv(source: Source, lines: list[str]) -> Run:
     """A table of distributions and, below it, a table of single values."""
     source.kind = TOOL
-    separator = likeliest_separator(next(filter(is_csv_header, lines)))
+    separator = likeliest_separator(next(filter(is_aiperf_csv, lines)))
     rows = [[cell.strip() for cell in split_line(line, separator)] for line in lines]
     mark = decimal_mark((cell for row in rows for cell in row), None if separator == ";" else ".")
     titles, metrics = list[str](), {}
     for number, (line, row) in enumerate(zip(lines, rows, strict=True), 1):
-        if is_csv_header(line):
+        if is_aiperf_csv(line):
             titles = ["avg" if title.lower() == "value" else title.lower() for title in row]
         elif titles and row and (label := re.fullmatch(r"([^(]*)(?:\((.*)\))?", row[0])):
             name = _RENAMED.get(plain_name(label[1]), plain_name(label[1]))

@@ -9,6 +9,7 @@ from msgspec import Struct
 from rungkit.importer.cells import decimal_mark, number_and_unit
 from rungkit.importer.layout import likeliest_separator, split_line
 from rungkit.importer.model import Labels, Run, Source
+from rungkit.importer.sniffing import is_llama_bench_csv, is_llama_bench_markdown
 from rungkit.importer.tools.shapes import Size, last_part, shaped
 from rungkit.kit.records import Count, Scalar
 
@@ -22,7 +23,7 @@ class _Test(Struct, kw_only=True):
     n_gen: Count
     avg_ts: Size
     n_depth: Count = 0
-    samples_ts: list[float] = []
+    samples_ts: list[Size] = []
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -31,14 +32,6 @@ def recognises(record: dict[str, Any]) -> bool:
 
 def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in split_line(line, separator)]
-
-
-def is_csv_header(line: str) -> bool:
-    return "avg_ts" in line.lower() and recognises(dict.fromkeys(_cells(line.lower(), likeliest_separator(line))))
-
-
-def is_markdown_header(line: str) -> bool:
-    return {"test", "t/s"} <= set(_cells(line.lower(), "|"))
 
 
 def _run(source: Source, test: _Test, setup: dict[str, Scalar]) -> Run:
@@ -55,7 +48,7 @@ def _run(source: Source, test: _Test, setup: dict[str, Scalar]) -> Run:
     name = "-".join(f"{part}{count}" for part, count in parts.items() if count)
     run = Run(source, TOOL, Labels(concurrency=1), reported=reported, test=name, setup=setup)
     if test.samples_ts:
-        run.requests_ok, run.requests_failed = len(test.samples_ts), 0
+        run.requests_ok, run.requests_failed, run.repeats = len(test.samples_ts), 0, test.samples_ts
     return run
 
 
@@ -80,7 +73,7 @@ def read(record: dict[str, Any], source: Source, line: int) -> Run:
 def read_csv(source: Source, lines: Iterable[str]) -> list[Run]:
     titles, separator, runs = list[str](), ",", []
     for number, line in enumerate(lines, 1):
-        if is_csv_header(line):
+        if is_llama_bench_csv(line):
             separator = likeliest_separator(line)
             titles = _cells(line.lower(), separator)
         elif titles and sum(map(bool, row := _cells(line, separator))) > len(titles) / 2:
@@ -103,7 +96,7 @@ def read_markdown(source: Source, lines: Iterable[str]) -> list[Run]:
     for number, line in enumerate(lines, 1):
         if device := re.match(r"\s*Device (\d+): ([^,]+),", line):
             devices = [*devices[: int(device[1])], device[2]]
-        elif is_markdown_header(line):
+        elif is_llama_bench_markdown(line):
             titles = _cells(line.lower(), "|")
         elif titles and line.lstrip().startswith("|") and line.strip("|-: \t\n"):
             row = dict(zip(titles, cells := _cells(line, "|"), strict=False))

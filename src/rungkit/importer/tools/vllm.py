@@ -4,10 +4,9 @@ import math
 import re
 from typing import Any
 
-import numpy as np
 from msgspec import Struct
 
-from rungkit.importer.clock import parse_stamp, to_utc
+from rungkit.importer.clock import moment_of
 from rungkit.importer.model import SECOND, Labels, Run, Source, Window
 from rungkit.importer.requests import FIRST_CHUNK_NOTE, Timed, run_of_requests, timed_request, without_window
 from rungkit.importer.tools.shapes import Size, Span, last_part, per_second, seconds, shaped
@@ -49,12 +48,7 @@ def recognises(record: dict[str, Any]) -> bool:
 
 def _rough_window(result: _Result, source: Source) -> Window:
     parts = re.fullmatch(r"(\d{4})(\d\d)(\d\d)-(\d\d)(\d\d)(\d\d)", result.date)
-    try:
-        end, clock = parse_stamp("{}-{}-{} {}:{}:{}".format(*parts.groups()) if parts else result.date)
-    except ValueError:
-        raise source.error(f"its date, {result.date!r}, is not written like 20260825-191500.") from None
-    if clock != "utc":
-        end = int(to_utc(np.array([end]), source)[0])
+    end = moment_of("{}-{}-{} {}:{}:{}".format(*parts.groups()) if parts else result.date, source)
     return end - round(result.duration * SECOND), end
 
 

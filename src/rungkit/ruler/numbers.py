@@ -1,0 +1,169 @@
+"""Bare numbers as people type and save them: a list, a column, several columns, or named rows."""
+
+import re
+from dataclasses import dataclass
+
+from rungkit.errors import RungkitError
+from rungkit.importer.cells import DecimalMark, decimal_mark, is_unknown, number_and_unit
+from rungkit.importer.layout import split_line
+
+_NUMERIC = re.compile(r"[-+−]?[.,]?\d")
+_ROW_NUMBER = re.compile(r"(?:run|rep|repeat|trial|block|pair|index|no|n|#)?[ _.#]*", re.IGNORECASE)
+_ROW_NAME = re.compile(r"(?:run|rep|repeat|trial|block|pair)[ _#-]*\d+", re.IGNORECASE)
+_FOOTERS = {"total", "sum", "mean", "average", "avg", "median", "min", "max", "sd", "stdev", "cv"}
+_TIGHT_COMMA = re.compile(r"\d+,\d+")
+SMALLEST, LARGEST = 1e-100, 1e100
+
+
+@dataclass
+class Series:
+    """One arm's readings, a run each. Only series of one `group` are compared. `gaps` are places without a run."""
+
+    name: str
+    values: list[float]
+    group: str = ""
+    gaps: tuple[int, ...] = ()
+
+
+def starts_like_a_number(text: str) -> bool:
+    return bool(_NUMERIC.match(text.strip().lstrip("[(")))
+
+
+def _is_reading(cell: str) -> bool:
+    """`450W` and `1st` are names, though they start with a digit; `450 W` and `12%` are readings."""
+    return bool(_NUMERIC.match(cell)) and not re.fullmatch(r"\d+(?:[wW]|st|nd|rd|th)|.*:", cell)
+
+
+def _separator(lines: list[str], header: str | None) -> str:
+    text = "\n".join(lines)
+    for separator in ";\t|":
+        if separator in text:
+            return separator
+    if "," not in text or re.search(r"\d,\d+ +\d+,\d", text):
+        return " "
+    if header is not None and "," not in header and all(line.count(",") <= 1 for line in lines):
+        return ";" if all(_NUMERIC.match(line.strip('"')) and " " not in line for line in lines) else ","
+    return ","
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    name, colon, rest = line.partition(":")
+    cells = [name + colon, *split_line(rest.strip(), separator)] if colon and rest else split_line(line, separator)
+    if separator == " ":  # a unit belongs to the number before it
+        units = [n for n, cell in enumerate(cells) if n and cell[0].isalpha() and _is_reading(cells[n - 1])]
+        for n in reversed([n for n in units if not is_unknown(cells[n])]):
+            cells[n - 1] += " " + cells.pop(n)
+    return [cell.strip() for cell in cells]
+
+
+class _Reader:
+    def __init__(self, place: str, mark: DecimalMark) -> None:
+        self.place, self.mark = place, mark
+
+    def series(self, name: str, cells: list[tuple[int, str]]) -> Series:
+        values, units, gaps = [], set(), []
+        for position, (line, cell) in enumerate(cells):
+            if is_unknown(cell):
+                gaps.append(position)
+                continue
+            try:
+                value, unit = number_and_unit(cell, self.mark)
+                units.add(unit)
+                if len(units - {""}) > 1:
+                    raise ValueError("is not in the unit of the readings before it")
+                if re.match(r"0\d\d", cell):
+                    raise ValueError("looks like the end of a larger number; leave out thousands separators")
+                if not SMALLEST < value < LARGEST:
+                    raise ValueError("is not a positive reading. Ratios need those: leave a failed run out")
+            except ValueError as error:
+                raise RungkitError(f"{self.place}{f':{line}' * bool(line)}: {cell[:40]!r} {error}.") from None
+            values.append(value)
+        return Series(name, values, gaps=tuple(gap for gap in gaps if gap < len(values) + gaps.index(gap)))
+
+
+def typed_numbers(text: str) -> Series:
+    """A list on the command line. Commas part its numbers unless semicolons do."""
+    cells = re.split(r"\s*;\s*" if ";" in text else r"\s*,\s*|\s+(?=[\d.])", text.strip().strip("[]()").strip(",; "))
+    reader = _Reader(text[:40], decimal_mark(cells, None if ";" in text else "."))
+    return reader.series("", [(0, cell) for cell in cells])
+
+
+def _by_rows(rows: list[tuple[int, list[str]]], reader: _Reader) -> list[Series]:
+    """Rows that share a name add up to one series, so `arm,value` lines work too."""
+    named: dict[str, tuple[str, list[tuple[int, str]]]] = {}
+    for line, (name, *cells) in rows:
+        name = name.rstrip(":")
+        named.setdefault(name.casefold(), (name, []))[1].extend((line, cell) for cell in cells)
+    return [reader.series(name, cells) for name, cells in named.values()]
+
+
+def _by_columns(rows: list[tuple[int, list[str]]], titles: list[str], reader: _Reader) -> list[Series]:
+    if wide := next((line for line, cells in rows if any(cells[len(titles) :])), None):
+        raise RungkitError(f"{reader.place}:{wide}: more cells than the {len(titles)} titles above.")
+    columns = [[(line, cells[n] if n < len(cells) else "") for line, cells in rows] for n in range(len(titles))]
+    return [
+        reader.series(title, column)
+        for title, column in zip(titles, columns, strict=True)
+        if any(cell for _, cell in column) and not (len(titles) > 1 and title and _ROW_NUMBER.fullmatch(title))
+    ]
+
+
+def _without_row_numbers(rows: list[tuple[int, list[str]]], titles: list[str]) -> None:
+    firsts = [cells[0].rstrip(":.)") for _, cells in rows]
+    counts = any(firsts == [str(n) for n in range(start, start + len(rows))] for start in (0, 1))
+    named = all(_ROW_NAME.fullmatch(first) for first in firsts)
+    if all(len(cells) > 1 for _, cells in rows) and (named or (counts and len(rows) > 2) or not any(firsts)):
+        if len(titles) >= max(len(cells) for _, cells in rows):
+            del titles[0]
+        for _, cells in rows:
+            del cells[0]
+
+
+def _has_readings(line: str) -> bool:
+    """Whether numbers outweigh the words, as they don't in a title such as `Results of 2 runs`."""
+    words = [word for word in re.split(r"[\s,;|\"]+", line.partition(":")[2] or line) if word]
+    readings = sum(map(_is_reading, words))
+    return 2 * readings >= len(words) > 0 and not re.search(r"\d{4}-\d\d-\d\d|\d+/\d+/\d+", line) and readings > 0
+
+
+def saved_numbers(text: str, place: str) -> list[Series]:
+    """The series in a file's text. `place` names the file in errors."""
+    lines = [(n, line.strip(" \ufeff[]")) for n, line in enumerate(text.splitlines(), 1)]
+    lines = [(n, line) for n, line in lines if line.strip(',;|\t -:="') and not re.match(r"#(?![,;\t])|sep=", line)]
+    first = next((index for index, (_, line) in enumerate(lines) if _has_readings(line)), None)
+    if first is None:
+        raise RungkitError(f"{place}: it holds no numbers, and is no result file that rungkit knows.")
+    header = lines[first - 1][1] if first else None
+    body = [line for _, line in lines[first:]]
+    separator = _separator(body, header)
+    rows = [(n, _cells(line, separator)) for n, line in lines[first:]]
+    rows = [(n, cells) for n, cells in rows if cells[0].lower().rstrip(":") not in _FOOTERS]
+    for _, cells in rows:
+        while len(cells) > 1 and not cells[-1]:
+            cells.pop()
+    if not rows:
+        raise RungkitError(f"{place}: it holds summaries, but no runs.")
+    titles = [title.strip() for title in split_line(header, separator)] if header else []
+    _without_row_numbers(rows, titles)
+    everything = [cell for _, cells in rows[:1000] for cell in cells]
+    reader = _Reader(place, decimal_mark(everything, None if separator == ";" else "."))
+    widths = {len(cells) for _, cells in rows}
+    if all(not _is_reading(cells[0]) and not is_unknown(cells[0]) for _, cells in rows):
+        if len(titles) > 2 and len({cells[0] for _, cells in rows}) < len(rows):
+            raise RungkitError(f"{place}: several columns stand beside each name. Keep one, or give --columns.")
+        return _by_rows(rows, reader)
+    if widths == {1} and (len(titles) < 2 or separator == " "):
+        return [reader.series("", [(line, cells[0]) for line, cells in rows])]
+    if len(titles) >= max(widths) and (separator != " " or widths == {len(titles)}):
+        return _by_columns(rows, titles, reader)
+    if max(widths) == 2 and len(rows) > 1 and separator == "," and any(map(_TIGHT_COMMA.fullmatch, body)):
+        if "." not in "".join(body):
+            raise RungkitError(
+                f"{place}:{rows[0][0]}: {body[0][:40]!r} could be one number with a decimal comma, or two. "
+                "Put a title above each column."
+            )
+    if max(widths) == 2 and len(rows) > 2:
+        return _by_columns(rows, ["", ""], reader)
+    if len(rows) <= 2 and (len(rows) == 1 or max(widths) > 2):
+        return [reader.series("", [(line, cell) for cell in cells]) for line, cells in rows]
+    raise RungkitError(f"{place}: either its rows or its columns could be the arms. Put a name before or above each.")

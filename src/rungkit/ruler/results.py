@@ -1,0 +1,70 @@
+"""Series from benchmark tools' result files, through the importer's readers."""
+
+from dataclasses import replace
+from datetime import UTC
+
+from rungkit import stats
+from rungkit.errors import RungkitError
+from rungkit.importer.assembly import without_copies
+from rungkit.importer.cutting import Cut
+from rungkit.importer.model import Run, Source
+from rungkit.importer.naming import Named, Slugs, baselines, grouped, name_rungs
+from rungkit.importer.reading import read_source
+from rungkit.importer.requests import figures_of_run
+from rungkit.importer.sources import name_sources
+from rungkit.importer.telemetry import Log
+from rungkit.ruler.numbers import Series
+
+
+def _runs(source: Source, arm: str | None) -> list[Run]:
+    source.zone = UTC  # only durations matter here
+    found = read_source(source)
+    if isinstance(found, Log):
+        raise source.error(
+            "a log's samples are not separate runs, so the ruler would overstate its certainty. "
+            "`rungkit import` cuts a log into runs."
+        )
+    if len({(run.labels.arm, run.labels.limit) for run in found}) == 1 and source.labels.limit is None:
+        for run in found:
+            run.labels = replace(run.labels, arm=source.labels.arm or arm or run.labels.arm)
+    return found
+
+
+def _series(cell: list[Named], group: str, metric: str, notes: list[str]) -> Series:
+    series = Series(cell[0].arm, [], group)
+    for rung in sorted(cell, key=lambda rung: rung.block):
+        run = rung.cut.run
+        failed = run.summary is not None and run.summary.status != "ok"
+        if value := None if failed else figures_of_run(run).get(metric):
+            series.values.append(value)
+        else:
+            series.gaps += (len(series.values) + len(series.gaps),)
+            notes.append(f"{run.source.name} has no {metric} for {rung.id}, which is left out.")
+        if len(cell) == 1 and (within := stats.cv(run.repeats)) is not None:
+            notes.append(
+                f"{rung.lane}, {rung.arm}: its {len(run.repeats)} repeats vary by {100 * within:.3g} % (CV). They "
+                "share one process, so they count as one run."
+            )
+    if cell[0].cut.run.labels.block is not None:  # stated blocks pair up only with the same blocks
+        blocks = {rung.block for rung in cell}
+        series.gaps += tuple(-block for block in range(1, min(max(blocks), 10_000)) if block not in blocks)
+    return series
+
+
+def result_series(sides: list[tuple[str | None, list[Source]]], metric: str, notes: list[str]) -> list[Series]:
+    """Each side's files are the arm that it names; without a name, the files' own names and settings decide."""
+    name_sources([source for _, sources in sides for source in sources])
+    runs = without_copies([run for arm, sources in sides for source in sources for run in _runs(source, arm)])
+    if not any(figures_of_run(run).get(metric) for run in runs):
+        held = sorted({name for run in runs for name in figures_of_run(run)})
+        raise RungkitError(f"These results have no {metric}. --metric can be: {', '.join(held) or 'nothing here'}.")
+    rungs = name_rungs([Cut(run) for run in runs], Slugs())
+    groups, found = grouped(rungs, lambda rung: (rung.lane, rung.concurrency)), []
+    for group in groups:
+        name = f"{group[0].lane}/c{group[0].concurrency}" if len(groups) > 1 else ""
+        first = group[0].arm if sides[0][0] else baselines(group, None)
+        cells = sorted(grouped(group, lambda rung: rung.arm), key=lambda cell: cell[0].arm != first)
+        found += [series for cell in cells if (series := _series(cell, name, metric, notes)).values]
+    if len(groups) > 1 and len(found) == len(groups) and sum(len(sources) for _, sources in sides) > 1:
+        notes.append("These runs differ in workload or concurrency, so they are not compared.")
+    return found
