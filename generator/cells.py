@@ -31,7 +31,16 @@ class Cell:
 
     @property
     def name(self) -> str:
-        return f"{self.group_name}, {self.arm_name}"
+        return f"{self.group_name} {self.setting}"
+
+    @property
+    def setting(self) -> str:
+        """The arm as a sentence takes it: at a level, or with anything else."""
+        return f"{'at' if self.arm_name[0].isdigit() else 'with'} {self.arm_name}"
+
+    @property
+    def load(self) -> str:
+        return _load(self.concurrency, self.attempts[0].summary.unit)
 
     @cached_property
     def rungs(self) -> list[Rung]:
@@ -124,11 +133,15 @@ def display_name(kit: Kit, slug: str) -> str:
     return re.sub(r"^([\d.]+)(W|MHz)$", r"\1 \2", slug)
 
 
+def _load(concurrency: int, unit: str) -> str:
+    return f"{concurrency} " + ("stream" + "s" * (concurrency > 1) if unit == "token" else "at once")
+
+
 def _group_name(kit: Kit, lane: str, concurrency: int, unit: str, alone: bool) -> str:
     name = display_name(kit, lane)
     if concurrency == 0 or (concurrency == 1 and alone):
         return name
-    return f"{name}, {concurrency} " + ("stream" + "s" * (concurrency > 1) if unit == "token" else "at once")
+    return f"{name} ({_load(concurrency, unit)})"
 
 
 def _natural(slug: str) -> list[tuple[int, str]]:

@@ -9,6 +9,7 @@ from rungkit.generator.reading.model import Rung
 from rungkit.stats import Verdict
 
 UNKNOWN_TEXT = "unknown"
+MOST_PAIRS = 12
 QUALIFIERS: dict[Verdict, str] = {
     "negligible": "negligible",
     "no-change": "no change detected",
@@ -125,7 +126,7 @@ class Shown:
     decimals: int | None = None
     with_unit: bool = True
     magnitude: bool = False
-    part: Literal["value", "interval", "low", "high"] = "value"
+    part: Literal["value", "interval", "low", "high", "pairs"] = "value"
 
     def _numbers(self) -> list[float]:
         figure = self.figure
@@ -154,6 +155,9 @@ class Shown:
 
     @property
     def number(self) -> str:
+        if self.part == "pairs":
+            ratios = list(self.figure.judgement.pairs.values()) if self.figure.judgement else []
+            return " ".join([f"{ratio:.3f}" for ratio in ratios[:MOST_PAIRS]] + ["…"] * (len(ratios) > MOST_PAIRS))
         if not (numbers := self._numbers()):
             return UNKNOWN_TEXT
         spelled = " to ".join(self._spell(number, self._decimals(numbers)) for number in numbers)

@@ -18,6 +18,7 @@ ACROSS_RUNGS = {
     "mean": "The mean over ok rungs of",
     "sum": "The sum over ok rungs of",
     "max": "The highest over ok rungs of",
+    "min": "The lowest over ok rungs of",
 }
 
 

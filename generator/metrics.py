@@ -24,7 +24,7 @@ class Metric:
     decimals: int = 1
     digits: int = 0
     """Significant digits to keep at the least, which adds decimals to small values."""
-    combine: Literal["mean", "sum", "max"] = "mean"
+    combine: Literal["mean", "sum", "max", "min"] = "mean"
     rows: tuple[str, str] | None = None
     """The part whose known values are the observations, and what one of them is called."""
     optional: bool = False
@@ -272,6 +272,15 @@ METRICS: dict[str, Metric] = {
         optional=True,
     ),
     "rungs": _count("Rungs", "one for each ok rung", 1, optional=True),
+    "timed_requests": _count(
+        "Timed requests", "the ok requests with a first-token time", ("count", named("request_ttft_s")), optional=True
+    ),
+    "slowest_rate": _evidence(
+        "Slowest request", "the lowest rate of a request", ("min", named("request_rate")), "{u}/s", 2, "min"
+    ),
+    "fastest_rate": _evidence(
+        "Fastest request", "the highest rate of a request", ("max", named("request_rate")), "{u}/s", 2, "max"
+    ),
     "window_s": _evidence("Window", "the window's length", _WINDOW, "s"),
     "limit_w": _evidence(
         "Limit",

@@ -92,6 +92,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "sum": lambda values: float(values.sum()) if isinstance(values, np.ndarray) else values,
     "mean": _over_known(lambda kept: math.fsum(kept.tolist()) / len(kept)),
     "max": _over_known(np.ndarray.max),
+    "min": _over_known(np.ndarray.min),
     "deviation": _over_known(lambda kept: (kept - kept[0]).std(ddof=1), least=2),
     "rise": _over_known(lambda kept: kept[-1] - kept[0] if (kept[1:] >= kept[:-1]).all() else UNKNOWN, least=2),
     "percentile": _percentile,

@@ -36,16 +36,22 @@ class Faults:
     """Collects errors. A fault repeated down a file is listed `MOST_ALIKE` times, then counted."""
 
     def __init__(self) -> None:
-        self._listed: list[Problem] = []
+        self._listed: dict[Problem, None] = {}
+        self._whole: list[Problem] = []
         self._seen: Counter[tuple[str, str]] = Counter()
 
     def add(self, code: str, file: str, line: int, message: str) -> None:
-        self._seen[file, code] += 1
+        problem = Problem("error", code, file, int(line), message)
+        self._seen[file, code] += problem not in self._listed
         if self._seen[file, code] <= MOST_ALIKE + 1:
-            self._listed.append(Problem("error", code, file, int(line), message))
+            self._listed[problem] = None
+
+    def extend(self, problems: Iterable[Problem]) -> None:
+        """These are listed in full."""
+        self._whole += problems
 
     def errors(self) -> list[Problem]:
-        errors, position = [], Counter[tuple[str, str]]()
+        errors, position = list(self._whole), Counter[tuple[str, str]]()
         for problem in self._listed:
             key = problem.file, problem.code
             position[key] += 1
@@ -56,7 +62,7 @@ class Faults:
         return sorted(errors, key=lambda problem: (problem.file, problem.line))
 
     def refuse_if_any(self) -> None:
-        if self._listed:
+        if self._listed or self._whole:
             raise Refusal(self.errors())
 
 

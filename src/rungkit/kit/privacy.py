@@ -7,6 +7,9 @@ import socket
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+REDACTED = "redacted-"
+"""How `rungkit redact` begins a stand-in, which must also be a valid slug."""
+
 # Each rule has cheap substrings, one of which must be present before its pattern is worth running.
 # A pattern's `secret` group never takes a quote or a backslash, so JSON and TOML still parse afterwards.
 _VALUE = r"[^\s\"'\\,;&<>)\]}]"
@@ -21,7 +24,7 @@ _RULES: tuple[tuple[str, tuple[str, ...], str], ...] = (
     ),
     (
         "key",
-        ("key", "secret", "passw", "_token", "-token", "token="),
+        ("key", "secret", "passw", "token"),
         r"(?i:(?:api|access|secret|private)[_-]?key|secret|password|passwd|(?:hf|hub|auth|access|api)[_-]token"
         rf"|[?&](?:token|key))(?:\\?[\"'])?\s?[=:]\s?(?:\\?[\"'])?(?P<secret>(?![$\[{{]){_VALUE}{{6,}})",
     ),
@@ -47,14 +50,17 @@ _RULES: tuple[tuple[str, tuple[str, ...], str], ...] = (
     (
         "host",
         (".local", ".lan", ".internal", ".corp", ".home", ".intranet", ".ts.net"),
-        r"(?<![\w./-])(?P<secret>(?:[\w-]{1,63}\.){1,6}(?:local|localdomain|lan|internal|corp|home|intranet|ts\.net))"
+        r"(?<![\w./-])(?P<secret>(?:[\w-]{1,63}\.){1,6}"
+        r"(?:(?:lan|internal|corp|intranet)(?:\.[\w-]{1,63}){0,4}|local|localdomain|home(?:\.arpa)?|ts\.net))"
         r"(?![\w-]|\.\w)",
     ),
     ("host", ("host",), r"\bhost (?P<secret>[A-Za-z][\w.-]{0,253}):\d{2,5}\b"),
     ("host", ("host",), r"(?i:\bhost(?:_?name)?)[\"']? ?[=:] ?[\"']?(?P<secret>(?!null\b)[A-Za-z][\w.-]{0,253})"),
 )
 _PATTERNS = [(kind, hints, re.compile(pattern)) for kind, hints, pattern in _RULES]
-_URL_HOST = re.compile(r"\b(?:https?|wss?|ssh|grpc|tcp)://(?:[^\s\"'\\/@]{1,600}@)?(?P<secret>[\w.-]+)(?P<port>:\d+)?")
+_URL_HOST = re.compile(
+    r"\b(?:https?|wss?|ssh|grpc|tcp)://(?:[^\s\"'\\/@]{1,600}@)?(?P<secret>[\w.-]+)(?P<port>:\d+|/v1\b|/api/(?:chat|generate|tags))?"
+)
 _IPV4_TAIL = re.compile(r"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?![\w-]|\.\d)")
 _IPV4_HEAD = re.compile(r"(?<![\w.+-])\d{1,3}$")
 _IPV6 = re.compile(r"(?<![\w:.])[0-9a-fA-F]{4}(?::[0-9a-fA-F]{0,4}){2,7}(?![\w:])")
@@ -89,7 +95,7 @@ def _addresses(text: str, lowered: str) -> Iterator[Leak]:
 
 
 def _url_hosts(text: str) -> Iterator[Leak]:
-    """A link to a public site is a citation; a bare name, a private suffix or a port is somebody's server."""
+    """A link to a public site is a citation; a bare name, a private suffix, a port or an API's path is somebody's server."""
     for match in _URL_HOST.finditer(text):
         host = match["secret"].rstrip(".").lower()
         if host != "localhost" and not host.replace(".", "").isdigit():
@@ -114,6 +120,7 @@ def find_leaks(text: str, names: Iterable[str] = ()) -> list[Leak]:
         if name and name.lower() in lowered:
             word = re.compile(rf"(?<![\w\[]){re.escape(name)}(?!\w)", re.IGNORECASE)
             found += (Leak("name", *match.span()) for match in word.finditer(text))
+    found = [leak for leak in found if not text.startswith(REDACTED, leak.start)]
     apart: list[Leak] = []
     for leak in sorted(found, key=lambda leak: (leak.start, -leak.end)):
         if not apart or leak.start >= apart[-1].end:
@@ -130,12 +137,19 @@ def scrub(text: str, names: Iterable[str] = ()) -> str:
     return "".join(pieces) + text[position:]
 
 
+def local_host_names() -> list[str]:
+    host = socket.gethostname()
+    return _identifying({host, host.split(".")[0]})
+
+
+def _identifying(names: set[str]) -> list[str]:
+    return sorted(name for name in names if len(name) > 2 and name.lower() not in _NAMES_NOBODY)
+
+
 def local_names() -> list[str]:
     """This machine's and this user's names, but for those too common or too short to identify anyone."""
-    host = socket.gethostname()
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = ""
-    names = {host, host.split(".")[0], user}
-    return sorted(name for name in names if len(name) > 2 and name.lower() not in _NAMES_NOBODY)
+    return _identifying({*local_host_names(), user})

@@ -1,0 +1,240 @@
+"""Build one page in memory: its HTML, its Markdown copy, its provenance and its download."""
+
+import datetime as dt
+import math
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib import resources
+from pathlib import PurePosixPath
+from typing import Any
+
+import msgspec
+from markupsafe import Markup
+from msgspec import Struct
+
+from rungkit import __version__
+from rungkit.generator import gate
+from rungkit.generator.book import Book
+from rungkit.generator.figure import Figure
+from rungkit.generator.kit_notes import noise_floor_text
+from rungkit.generator.markdown_text import escaped
+from rungkit.generator.page.corrections import RECORD_FORMAT, Correction, Corrections, History, Move, Record, State
+from rungkit.generator.page.document import Addendum, Document, ImageReader
+from rungkit.generator.page.download import download_files, figure_files
+from rungkit.generator.page.expressions import Mistake
+from rungkit.generator.page.html import render
+from rungkit.generator.page.provenance import provenance_files
+from rungkit.generator.page.source import Source, as_the_page_reads
+from rungkit.generator.prose import Paragraph, plain
+from rungkit.generator.reading.model import Kit
+from rungkit.generator.reading.problems import Faults
+from rungkit.generator.reading.rows import read_json, read_toml
+from rungkit.generator.sections.narrative import short_version
+from rungkit.generator.sections.record import card_names, clipped, sitting
+from rungkit.generator.sections.view import View
+
+WORDS_PER_MINUTE = 220
+RECORD_SUFFIX, CORRECTIONS_SUFFIX = ".published.json", ".corrections.toml"
+SOURCE_FOLDER = "source"
+ASSETS = ("style.css", "popover.js")
+
+
+class Setting(Struct, frozen=True):
+    """Where a page stands. The download records it, so that a reader can build the same page."""
+
+    name: str
+    site_title: str | None = None
+    site_url: str | None = None
+    author: str | None = None
+    language: str = "en"
+
+
+@dataclass(frozen=True)
+class PageInputs:
+    setting: Setting
+    source: Source
+    kits: dict[str, Kit]
+    read_image: ImageReader
+    record: bytes | None = None
+    corrections: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Page:
+    name: str
+    title: str
+    description: str
+    published: dt.date | None
+    measured_s: float
+    """When its kit's last rung ended; 0 if unknown."""
+    minutes: int
+    corrections: list[Correction]
+    addenda: list[Addendum]
+    links: list[tuple[str, int]]
+    record: bytes | None
+    uncovered: list[Move]
+    books: list[Book] = field(repr=False)
+    figures: dict[str, Figure] = field(repr=False)
+    files: dict[str, bytes] = field(repr=False)
+
+
+def sibling(source_file: str, suffix: str) -> str:
+    return str(PurePosixPath(source_file).with_suffix(suffix))
+
+
+def asset(name: str) -> bytes:
+    return resources.files("rungkit.templates").joinpath(name).read_bytes()
+
+
+@lru_cache(maxsize=8)
+def plain_book(kit: Kit, alias: str) -> Book:
+    """A kit is loaded once per content, so a book that is kept for it can't go stale."""
+    return Book(kit, alias)
+
+
+def _books(inputs: PageInputs, faults: Faults) -> dict[str, Book]:
+    source = inputs.source
+    for exclusion in source.front.exclude:
+        if exclusion.kit not in inputs.kits:
+            faults.add(
+                "exclusion", source.file, source.line_of(exclusion.rung), f"The page has no kit {exclusion.kit!r}."
+            )
+    if not source.front.exclude and source.front.max_cost_pct is None:
+        return {alias: plain_book(kit, alias) for alias, kit in inputs.kits.items()}
+    return {alias: Book(as_the_page_reads(kit, alias, source, faults), alias) for alias, kit in inputs.kits.items()}
+
+
+def _history(inputs: PageInputs, faults: Faults) -> History:
+    source, published = inputs.source, inputs.source.front.published
+    record_file, corrections_file = sibling(source.file, RECORD_SUFFIX), sibling(source.file, CORRECTIONS_SUFFIX)
+    record = None if inputs.record is None else read_json(inputs.record, record_file, Record, faults)
+    if record and record.format != RECORD_FORMAT:
+        faults.add("format", record_file, 1, f"This record is format {record.format}. Upgrade rungkit.")
+    elif record and record.published != published:
+        message = (
+            f"{record_file} records this page as published on {record.published}. Keep published = {record.published}."
+        )
+        faults.add("correction", source.file, source.line_of("published"), message)
+    entries = read_toml(inputs.corrections or b"", corrections_file, Corrections, faults) or Corrections()
+    return History(record, entries.corrections, corrections_file, inputs.corrections or b"")
+
+
+def kit_title(book: Book) -> str:
+    if title := book.kit.info.title:
+        return clipped(title)
+    arms = list(dict.fromkeys(cell.arm_name for cell in book.cells.values()))
+    what = f"{arms[0]} against {arms[1]}" if len(arms) == 2 else f"{len(arms)} settings" if arms[2:] else "A bench"
+    return what + (f" on {cards}" if (cards := card_names(book.kit)) else "")
+
+
+def _word_count(markdown: str) -> int:
+    """Of the prose: tables are looked up, not read."""
+    prose = re.sub(r"(?m)^\|.*$|\]\([^)\n]*\)|\{#[^}\n]*\}", "", markdown)
+    return sum(any(char.isalnum() for char in word) for word in prose.split())
+
+
+def _front(inputs: PageInputs, document: Document, books: dict[str, Book]) -> dict[str, Any]:
+    """The values that head the page."""
+    front, setting, book = inputs.source.front, inputs.setting, next(iter(books.values()), None)
+    title = plain(document.front_text(front.title)) if front.title else kit_title(book) if book else setting.name
+    simulated = [each.kit.simulated for each in books.values()]
+    if any(simulated) and not title.lower().startswith("simulated"):
+        title = f"{'Simulated' if all(simulated) else 'Partly simulated'}: {title}"
+    standfirst = document.front_text(front.description or "")
+    summary = [block.text for block in short_version(View(book)) if isinstance(block, Paragraph)] if book else []
+    url = f"{setting.site_url.rstrip('/')}/{setting.name}/" if setting.site_url else None
+    image = document.image(front.image, inputs.source.line_of("image")) if front.image else None
+    words = _word_count(document.markdown)
+    return {
+        "title": title,
+        "standfirst": document.printer.phrase(standfirst),
+        "description": plain(standfirst) or (plain(summary[0]) if summary else ""),
+        "author": front.author or setting.author,
+        "published": front.published,
+        "corrected": max((each.date for each in document.history.corrections), default=None),
+        "measured": sitting(book.kit) if book else None,
+        "cards": card_names(book.kit) if book else None,
+        "simulated": any(simulated),
+        "words": words,
+        "minutes": max(1, math.ceil(words / WORDS_PER_MINUTE)),
+        "url": url,
+        "image_url": f"{url or ''}{image}" if image else None,
+    }
+
+
+def build_page(inputs: PageInputs, faults: Faults) -> Page:
+    """The page, which may be published only if `faults` stays empty and nothing is `uncovered`."""
+    source, front = inputs.source, inputs.source.front
+    books = _books(inputs, faults)
+    history = _history(inputs, faults)
+    document = Document(source, books, history, inputs.read_image, faults)
+    head = _front(inputs, document, books)
+    history.check_entries(front.published, faults)
+    printer = document.printer
+
+    def lookup(id: str) -> Figure | None:
+        try:
+            return document.expressions.figure(id)
+        except Mistake:
+            return None
+
+    states = {id: State.of(figure, id in document.in_prose) for id, figure in printer.printed.items()}
+    record = history.updated_record(front.published, states).encoded() if front.published else None
+    shared = {"title": head["title"], "setting": inputs.setting}
+    copy = f"# {escaped(head['title'])}\n\n{document.markdown.strip()}\n".encode()
+    files = {name: asset(name) for name in ASSETS} | dict(document.images.values()) | {"index.md": copy}
+    opening, heading_tag, rest = document.html.partition(Markup("<h2"))  # the contents go after the opening
+    files["index.html"] = render(
+        "page.html",
+        **shared | head,
+        opening=opening,
+        body=heading_tag + rest,
+        headings=document.headings,
+        has_data=bool(books),
+        version=__version__,
+    )
+    for name, (body, following) in printer.continuations.items():
+        files[name] = render("more.html", **shared, body=body, following=following)
+    if books:
+        listed = list(books.values())
+        files |= provenance_files(list(printer.printed.values()), tuple(listed), head["title"])
+        sources = {
+            "page.md": source.data,
+            f"page{RECORD_SUFFIX}": record,
+            f"page{CORRECTIONS_SUFFIX}": inputs.corrections,
+        }
+        beside = {f"{SOURCE_FOLDER}/{name}": data for name, data in sources.items() if data is not None}
+        beside |= {f"{SOURCE_FOLDER}/{path}": data for path, data in document.images.values()}
+        beside |= {f"charts/{name}.csv": data for name, data in printer.chart_data.items()}
+        beside |= {"page.md": copy, "noise-floor.md": "\n".join(map(noise_floor_text, listed)).encode()}
+        about = msgspec.to_builtins(inputs.setting) | {
+            "images": {path: each[0] for path, each in document.images.items()}
+        }
+        beside |= figure_files(listed, [*printer.printed.values(), *document.guards.values()], about)
+        files |= download_files(listed, beside, head["title"])
+    ends_s = [rung.end_s for kit in inputs.kits.values() for rung in kit.rungs if not math.isnan(rung.end_s)]
+    return Page(
+        inputs.setting.name,
+        head["title"],
+        head["description"],
+        front.published,
+        max(ends_s, default=0),
+        head["minutes"],
+        history.corrections,
+        document.addenda,
+        document.links,
+        record,
+        history.uncovered(states, lookup),
+        list(books.values()),
+        document.guards | printer.printed,
+        files,
+    )
+
+
+def gate_page(inputs: PageInputs, kit_paths: dict[str, str], allowed: list[str], faults: Faults) -> None:
+    names, allowed = gate.names_to_hide(list(inputs.kits.values())), [*allowed, *inputs.source.front.allow]
+    for alias, kit in inputs.kits.items():
+        gate.gate_kit(kit, kit_paths[alias], names, allowed, faults)
+    gate.gate_file(inputs.source.file, inputs.source.data, names, allowed, faults)
+    gate.gate_file(sibling(inputs.source.file, CORRECTIONS_SUFFIX), inputs.corrections or b"", names, allowed, faults)

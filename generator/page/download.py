@@ -1,0 +1,179 @@
+"""What a reader gets: `data/` and `kit.zip`, with every figure as a recipe and the script that redoes them."""
+
+import hashlib
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from importlib import resources
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import rungkit
+from rungkit.generator.book import Book
+from rungkit.generator.figure import Figure
+from rungkit.generator.metrics import RECIPES
+from rungkit.generator.page.html import csv_bytes, render
+from rungkit.kit.records import POWER_COLUMNS, THROTTLE_COLUMNS
+from rungkit.kit.writing import SEAL, seal_text
+
+DOWNLOAD_FORMAT = 1
+FIGURES = "figures.json"
+FILES_PER_INDEX = 700
+_ROLES = {
+    "README.md": "what is here, and how to check it",
+    "verify.py": "recomputes the figures; needs only Python",
+    FIGURES: "every figure: its recipe and its published value",
+    "figures.csv": "the same values, for a spreadsheet",
+    "page.md": "the page as Markdown, figures filled in",
+    "datapackage.json": "a Frictionless description of these files",
+    "noise-floor.md": "the same arm, repeated",
+    SEAL: "the hash of every other file",
+    "kit.json": "the cards, the baseline and the software",
+    "plan.toml": "the plan, as registered before the first rung",
+    "summary.json": "the rung's cell, window and counts",
+    "raw.jsonl": "a line per request inside the window",
+    "edges.jsonl": "requests that cross an edge of the window",
+    "power.csv": "watts, clocks, temperature and energy",
+    "throttle.csv": "throttle flags and the capped-time counter",
+    "throttle-delta.json": "the counter before and after",
+}
+
+
+@cache
+def generator_sha256() -> str:
+    """Two builds give the same text only if this is the same."""
+    root, digest = Path(rungkit.__file__).parent, hashlib.sha256()
+    for folder, pattern in (("generator", "*.py"), ("templates", "*.*")):
+        for path in sorted((root / folder).rglob(pattern)):
+            digest.update(b"" if path.suffix == ".pyc" else path.read_bytes())
+    digest.update((root / "stats.py").read_bytes())
+    return digest.hexdigest()
+
+
+def _entry(figure: Figure) -> bytes:
+    entry: dict[str, Any] = {"value": figure.value, "unit": figure.unit, "text": figure.text}
+    if judgement := figure.judgement:
+        entry |= {"low": judgement.low, "high": judgement.high, "verdict": judgement.verdict}
+    entry |= {"formula": figure.formula, "recipe": figure.recipe}
+    return msgspec.json.encode({figure.id: entry})[1:-1]
+
+
+@lru_cache(maxsize=8)
+def _listed(book: Book) -> tuple[bytes, bytes]:
+    """A kit's own figures, as lines of the JSON file and as the CSV file."""
+    rows = (
+        {
+            "id": id,
+            "value": figure.value,
+            "unit": figure.unit,
+            "verdict": figure.verdict,
+            "origin": book.kit.info.origin,
+        }
+        | dict(zip(("low", "high"), figure.bounds or (None, None), strict=True))
+        for id, figure in book.figures.items()
+    )
+    return b",\n".join(map(_entry, book.figures.values())), csv_bytes(rows)
+
+
+def figure_files(books: list[Book], others: list[Figure], page: dict[str, Any]) -> dict[str, bytes]:
+    """`others` are the page's figures; those that no kit lists are added. A figure takes one line."""
+    head = {
+        "format": DOWNLOAD_FORMAT,
+        "generator": {"version": rungkit.__version__, "sha256": generator_sha256()},
+        "page": page,
+        "kits": {
+            book.folder: {
+                "origin": book.kit.info.origin,
+                "excluded_rungs": [rung.id for rung in book.kit.rungs if rung.excluded is not None],
+                "excluded_lines": {
+                    rung.id: sorted(rung.excluded_requests) for rung in book.kit.rungs if rung.excluded_requests
+                },
+            }
+            for book in books
+        },
+    }
+    recipes = b",\n".join(msgspec.json.encode({name: recipe})[1:-1] for name, recipe in RECIPES.items())
+    extra = {figure.id: figure for figure in others if not any(figure.id in book.figures for book in books)}
+    entries = b",\n".join([*(_listed(book)[0] for book in books), *(_entry(extra[id]) for id in sorted(extra))])
+    opening = msgspec.json.format(msgspec.json.encode(head), indent=1).removesuffix(b"\n}")
+    tables = [_listed(book)[1] for book in books]
+    return {
+        FIGURES: opening + b',\n"recipes": {\n' + recipes + b'\n},\n"figures": {\n' + entries + b"\n}}\n",
+        "figures.csv": b"".join([tables[0], *(table.partition(b"\n")[2] for table in tables[1:])]),
+    }
+
+
+def _resource(index: int, path: str, data: bytes, digest: str) -> dict[str, Any]:
+    resource: dict[str, Any] = {"name": f"{index}-{re.sub(r'[^a-z0-9._-]', '-', path.lower())}", "path": path}
+    resource |= {"type": "file", "bytes": len(data), "hash": f"sha256:{digest}"}
+    header = data[: data.find(b"\n")].decode("utf-8", "replace").strip().split(",")
+    if path.endswith(("/power.csv", "/throttle.csv")) and set(header) <= {*POWER_COLUMNS, *THROTTLE_COLUMNS}:
+        kinds = {"timestamp_utc": "datetime", "gpu": "integer"}
+        fields = [{"name": name, "type": kinds.get(name, "number")} for name in header]
+        resource |= {"type": "table", "format": "csv", "encoding": "utf-8", "schema": {"fields": fields}}
+    return resource
+
+
+def _index_pages(files: dict[str, bytes], hashes: dict[str, str], title: str) -> Iterator[tuple[str, bytes]]:
+    def folder(path: str) -> str:
+        return path.rpartition("/")[0]
+
+    paths = sorted(files, key=lambda path: ("/rungs/" in path, folder(path), path))
+    chunks = [paths[start : start + FILES_PER_INDEX] for start in range(0, len(paths), FILES_PER_INDEX)]
+    names = ["index.html", *(f"index-{number}.html" for number in range(2, len(chunks) + 1))]
+    for name, chunk in zip(names, chunks, strict=True):
+        folders = [
+            (
+                place,
+                [
+                    (path, base := path.rpartition("/")[2], _ROLES.get(base, ""), len(files[path]), hashes[path])
+                    for path in each
+                ],
+            )
+            for place, each in groupby(chunk, key=folder)
+        ]
+        yield name, render("data-index.html", title=title, folders=folders, pages=names, here=name)
+
+
+def _zip_into(archive: io.BytesIO, files: dict[str, bytes]) -> bytes:
+    """The same bytes on every build: no clock, and no file's own mode."""
+    with zipfile.ZipFile(archive, "a") as bundle:
+        for path, data in files.items():
+            entry = zipfile.ZipInfo(path, (1980, 1, 1, 0, 0, 0))
+            entry.create_system, entry.external_attr = 3, 0o100644 << 16
+            bundle.writestr(entry, data, zipfile.ZIP_DEFLATED, 4)
+    return archive.getvalue()
+
+
+@lru_cache(maxsize=2)
+def _zipped_kits(books: tuple[Book, ...]) -> bytes:
+    files = {f"{book.folder}/{path}": data for book in books for path, data in book.kit.folder.files.items()}
+    return _zip_into(io.BytesIO(), files)
+
+
+def download_files(books: list[Book], beside: dict[str, bytes], title: str) -> dict[str, bytes]:
+    """`beside` are the reader's files that depend on the page. The kits go in exactly as they were sealed."""
+    beside = beside | {
+        "verify.py": resources.files("rungkit.generator.recheck").joinpath("verify.py").read_bytes(),
+        "README.md": render("data-readme.md", books=books),
+    }
+    files, hashes = dict(beside), {path: hashlib.sha256(data).hexdigest() for path, data in beside.items()}
+    for book in books:
+        files |= {f"{book.folder}/{path}": data for path, data in book.kit.folder.files.items()}
+        hashes |= {f"{book.folder}/{path}": digest for path, digest in book.kit.folder.hashes.items()}
+    resources_listed = [_resource(index, path, files[path], hashes[path]) for index, path in enumerate(sorted(files))]
+    beside["datapackage.json"] = (
+        msgspec.json.encode({"name": "rungkit-data", "title": title, "resources": resources_listed}) + b"\n"
+    )
+    hashes["datapackage.json"] = hashlib.sha256(beside["datapackage.json"]).hexdigest()
+    beside[SEAL] = seal_text(hashes).encode()
+    hashes[SEAL] = hashlib.sha256(beside[SEAL]).hexdigest()
+    files |= beside
+    archive = _zip_into(io.BytesIO(_zipped_kits(tuple(books))), dict(sorted(beside.items())))
+    files |= _index_pages(dict(files), hashes, title)
+    return {f"data/{path}": data for path, data in files.items()} | {"kit.zip": archive}

@@ -1,0 +1,181 @@
+"""Render generated blocks as HTML, keeping account of every figure that gets printed."""
+
+import csv
+import hashlib
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from rungkit.generator.figure import Figure, Shown
+from rungkit.generator.prose import (
+    Aside,
+    Block,
+    Bullets,
+    Callout,
+    Chart,
+    Code,
+    Link,
+    Paragraph,
+    Phrase,
+    Piece,
+    Strong,
+    Table,
+    say,
+)
+
+INLINE_CELLS = {"table results": 330, "table mechanism": 240}
+OTHER_INLINE_CELLS, CELLS_PER_PAGE = 110, 1400
+"""What a page shows of one placement; the rest goes to further pages, so that any kit's page loads quickly."""
+CELLS_PER_ITEM = 3
+_PLAIN_ID = re.compile(r"(?:([\w-]+):)?(kit|[\w.-]+/c\d+(?:/[\w.-]+(?=/))?)/([\w./=-]+)", re.ASCII)
+
+
+@cache
+def templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("rungkit", "templates"),
+        autoescape=lambda name: not (name or "").endswith((".md", ".toml")),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters["path"] = lambda path: quote(path, "/#")
+    return environment
+
+
+def render(template: str, **values: Any) -> bytes:
+    return templates().get_template(template).render(values).encode()
+
+
+@lru_cache(maxsize=2**16)
+def provenance_address(id: str) -> tuple[str, str]:
+    """The page under `figures/` that explains a figure, and its anchor there."""
+    if match := _PLAIN_ID.fullmatch(id):
+        scope = match[2].replace("/", "~") if not match[3].startswith("rung/") else "kit~rungs"
+        return "~".join(filter(None, [match[1], scope])).lstrip("."), match[3]
+    return "page", "x" + hashlib.sha256(id.encode()).hexdigest()[:10]
+
+
+def csv_bytes(rows: Iterable[Mapping[str, object]]) -> bytes:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    text, table = io.StringIO(), None
+    for row in rows:
+        if table is None:
+            table = csv.writer(text, lineterminator="\n")
+            table.writerow(row)
+        table.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else cell
+            for cell in row.values()
+        )
+    return text.getvalue().encode()
+
+
+def _size(block: Block) -> int:
+    if isinstance(block, Callout):
+        return sum(_size(inner) for inner in block.blocks if isinstance(inner, Table))
+    if isinstance(block, Bullets):
+        return len(block.items) * CELLS_PER_ITEM
+    return len(block.rows) * len(block.columns) if isinstance(block, Table) else 0
+
+
+def split(blocks: list[Block], cells: int) -> tuple[list[Block], list[Block]]:
+    """The blocks that fit in so many table cells, and the rest."""
+    shown: list[Block] = []
+    rest: list[Block] = []
+    for block in blocks:
+        size = _size(block)
+        if size <= max(0, cells):
+            shown.append(block)
+        elif isinstance(block, Callout):
+            inside, outside = split(block.blocks, cells)
+            shown.append(replace(block, blocks=inside))
+            rest += outside
+        elif isinstance(block, Table):
+            rows = max(0, cells) // len(block.columns) or int(not shown and cells > 0)
+            shown += [replace(block, rows=block.rows[:rows])] * bool(rows)
+            rest += [replace(block, rows=block.rows[rows:])] * (rows < len(block.rows))
+        elif isinstance(block, Bullets):
+            items = max(0, cells) // CELLS_PER_ITEM
+            shown += [Bullets(block.items[:items])] * bool(items)
+            rest.append(Bullets(block.items[items:]))
+        cells -= size
+    return shown, rest
+
+
+class Printer:
+    """One page's printer. `files` gathers what its blocks need beside the page."""
+
+    def __init__(self, corrected: set[str]) -> None:
+        self.corrected = corrected
+        self.printed: dict[str, Figure] = {}
+        self.chart_data: dict[str, bytes] = {}
+        self.continuations: dict[str, tuple[Markup, str | None]] = {}
+        """By file name: the content, and the file that follows."""
+
+    def shown(self, shown: Shown, linked: bool = True, home: str = "") -> Markup:
+        figure = shown.figure
+        self.printed.setdefault(figure.id, figure)
+        page, anchor = provenance_address(figure.id)
+        role = "f" + " unknown" * (figure.value is None) + " corrected" * (figure.id in self.corrected)
+        number = escape(shown.number)
+        html = f'<a class="{role}" href="figures/{page}.html#{anchor}">{number}</a>' if linked else str(number)
+        if figure.id in self.corrected and linked and shown.part == "value":
+            html += (
+                f'<a class="dagger" href="{home}#corrections-made" aria-label="corrected: see the corrections">†</a>'
+            )
+        return Markup(f"{html} <small>({shown.qualifier})</small>" if shown.qualifier else html)
+
+    def _piece(self, piece: Piece, linked: bool, home: str) -> str:
+        match piece:
+            case str():
+                return escape(piece)
+            case Shown():
+                return self.shown(piece, linked, home)
+            case Aside(inner):
+                return f' <span class="aside">{self.phrase(inner, linked, home)}</span>'
+            case Link(text, href):
+                return f'<a href="{quote(href, "/#")}">{escape(text)}</a>'
+            case Strong(text):
+                return f"<strong>{escape(text)}</strong>"
+            case Code(text):
+                return f"<code>{escape(text)}</code>"
+
+    def phrase(self, pieces: Phrase, linked: bool = True, home: str = "") -> Markup:
+        return Markup("".join(self._piece(piece, linked, home) for piece in pieces))
+
+    def _html(self, blocks: list[Block], home: str = "") -> Markup:
+        macros: Any = templates().get_template("blocks.html").module
+        return Markup(macros.blocks(blocks, lambda pieces: self.phrase(pieces, home=home)))
+
+    def blocks(self, name: str, blocks: list[Block]) -> Markup:
+        for block in blocks:
+            if isinstance(block, Chart):
+                self.chart_data[block.name] = csv_bytes(block.data)
+        shown, rest = split(blocks, INLINE_CELLS.get(name, OTHER_INLINE_CELLS))
+        if rest:
+            pages = list(_pages(rest))
+            files = [f"more-{len(self.continuations) + index + 1}.html" for index in range(len(pages))]
+            for file, following, page in zip(files, [*files[1:], None], pages, strict=True):
+                self.continuations[file] = self._html(page, "index.html"), following
+            shown.append(
+                Paragraph(
+                    say("There is more than fits here: {}.", Link(f"the rest of the {name.split()[1]} rows", files[0])),
+                    "advice",
+                )
+            )
+        return self._html(shown)
+
+
+def _pages(blocks: list[Block]) -> Iterator[list[Block]]:
+    while blocks:
+        page, blocks = split(blocks, CELLS_PER_PAGE)
+        yield page

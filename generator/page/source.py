@@ -1,0 +1,100 @@
+"""A page's source: TOML front matter between `+++` lines, then Markdown."""
+
+import datetime as dt
+import re
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from rungkit.generator.reading.model import Kit, Percent
+from rungkit.generator.reading.problems import Faults, line_of
+from rungkit.generator.reading.rows import read_toml
+
+MOST_SOURCE_BYTES = 2**20
+Stated = Annotated[str, Meta(pattern=r"\S")]
+Alias = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
+_FRONT_MATTER = re.compile(r"(\s*\+\+\+[ \t]*\n)(.*?)^\+\+\+[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
+
+
+class Exclusion(Struct, forbid_unknown_fields=True):
+    rung: str
+    cause: Stated
+    lines: list[int] | None = None
+    """Of the rung's `raw.jsonl`. Without them the whole rung is excluded."""
+    kit: str = ""
+
+
+class FrontMatter(Struct, forbid_unknown_fields=True):
+    """A misspelt key is refused: a page whose `published` went unnoticed would skip its corrections."""
+
+    kit: str | None = None
+    kits: dict[Alias, str] = field(default_factory=dict)
+    title: str | None = None
+    description: str | None = None
+    author: str | None = None
+    published: dt.date | None = None
+    image: str | None = None
+    max_cost_pct: Percent | None = None
+    glossary: dict[str, str] = field(default_factory=dict)
+    exclude: list[Exclusion] = field(default_factory=list)
+    allow: list[str] = field(default_factory=list)
+
+    @property
+    def kit_paths(self) -> dict[str, str]:
+        """By alias; the page's own kit has none."""
+        return ({} if self.kit is None else {"": self.kit}) | self.kits
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    data: bytes
+    front: FrontMatter
+    body: str
+    body_line: int
+
+    def line_of(self, needle: str) -> int:
+        return line_of(self.data, needle)
+
+
+def read_source(data: bytes, file: str, faults: Faults) -> Source | None:
+    if len(data) > MOST_SOURCE_BYTES:
+        faults.add("unreadable", file, 1, f"A page's source may be {MOST_SOURCE_BYTES >> 20} MiB at most. Split it.")
+        return None
+    try:
+        text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        faults.add(
+            "unreadable", file, data.count(b"\n", 0, error.start) + 1, "This is not UTF-8. Save the page as UTF-8."
+        )
+        return None
+    if not (match := _FRONT_MATTER.match(text)):
+        faults.add("unreadable", file, 1, 'A page starts with TOML between two +++ lines, such as kit = "../kit/NAME".')
+        return None
+    front = read_toml(match[2].encode(), file, FrontMatter, faults, first_line=match[1].count("\n") + 1)
+    return Source(file, data, front, text[match.end() :], match[0].count("\n") + 1) if front else None
+
+
+def as_the_page_reads(kit: Kit, alias: str, source: Source, faults: Faults) -> Kit:
+    """The kit with the page's exclusions marked. Its files and rows stay as they are."""
+    rungs = {rung.id: rung for rung in kit.rungs}
+    for exclusion in (each for each in source.front.exclude if each.kit == alias):
+        line = source.line_of(exclusion.rung)
+        if (rung := rungs.get(exclusion.rung)) is None:
+            faults.add(
+                "exclusion",
+                source.file,
+                line,
+                f"The kit has no rung {exclusion.rung!r}. Use a folder's name from rungs/.",
+            )
+        elif exclusion.lines is None:
+            rungs[rung.id] = replace(rung, excluded=exclusion.cause)
+        elif absent := set(exclusion.lines) - set(rung.requests.lines.tolist()):
+            faults.add(
+                "exclusion", source.file, line, f"{rung.path('raw.jsonl')} has no request on line {min(absent)}."
+            )
+        else:
+            causes = rung.excluded_requests | dict.fromkeys(exclusion.lines, exclusion.cause)
+            rungs[rung.id] = replace(rung, excluded_requests=causes)
+    return replace(kit, rungs=list(rungs.values())).allowing_cost(source.front.max_cost_pct)

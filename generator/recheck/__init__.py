@@ -1,0 +1,1 @@
+"""Re-check a published download."""

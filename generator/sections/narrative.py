@@ -1,0 +1,285 @@
+"""Prose composed from the verdicts and findings: the short version, and what the page does not say."""
+
+from collections.abc import Iterator
+
+from rungkit.generator import jobs
+from rungkit.generator.cells import Cell, Group
+from rungkit.generator.figure import Figure, Shown
+from rungkit.generator.findings.catalogue import KINDS
+from rungkit.generator.metrics import METRICS
+from rungkit.generator.prose import (
+    Block,
+    Bullets,
+    Callout,
+    Paragraph,
+    Phrase,
+    Strong,
+    counted,
+    joined,
+    phrase,
+    say,
+    sentences,
+    some,
+)
+from rungkit.generator.sections.view import View
+
+MOST_GROUPS, MOST_ARMS, MOST_CASES = 4, 3, 6
+_WEIGHT = {"lower": 0, "higher": 0, "negligible": 1, "no-change": 1, "unrepeated": 2, "not-comparable": 3, None: 3}
+_SPOILS_A_VERDICT = ("not-interleaved", "requests-failed", "gpu-shared", "bimodal", "soak-disagrees", "clock-ruled-out")
+
+
+def _opening(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _evidence(change: Figure) -> Phrase:
+    return say("interval {}, {}", Shown(change, part="interval"), counted(change.n or 0, change.n_of[:-1]))
+
+
+def _verdict(view: View, group: Group, cell: Cell) -> Phrase:
+    change = view.book.verdicts.change(cell, view.book.primary)
+    at, label, against = _opening(cell.setting), view.primary_label, group.cells[0].setting
+    if not cell.rungs:
+        return say("{} no rung ran to its end.", at)
+    if change.value is None:
+        return say("{} the change in {} is unknown.", at, label)
+    match change.verdict:
+        case "lower" | "higher" as direction:
+            size = Shown(change, magnitude=True)
+            return say("{}, {} was {} {} than {} ({}).", at, label, size, direction, against, _evidence(change))
+        case "negligible":
+            return say("{}, {} moved {}: real, and too small to matter ({}).", at, label, change, _evidence(change))
+        case "no-change":
+            low, high = Shown(change, part="low"), Shown(change, part="high")
+            template = "{}, no change in {} was detected. That is not a result: the data fit anything from {} to {}."
+            return say(template, at, label, low, high)
+        case "unrepeated":
+            return say("{}, {} read {}.", at, label, change)
+    reason = change.judgement.reason if change.judgement else None
+    return say("{}, {} read {}, because {}.", at, label, change, reason or "")
+
+
+def _mechanism(view: View, cell: Cell) -> Phrase:
+    """Only what was shown to move, or all that was seen if nothing could be shown."""
+    verdicts = view.book.verdicts
+    moved = {"the busy draw": verdicts.of(cell, "busy_w").delta, "the clock": verdicts.change(cell, "busy_mhz")}
+    parts = [
+        say("{} moved {}", name, figure)
+        for name, figure in moved.items()
+        if figure.value and figure.verdict in ("lower", "higher", "unrepeated")
+    ]
+    return say("There {}.", joined(parts)) if parts else ()
+
+
+def _unrepeated(view: View, changes: list[Figure]) -> Phrase:
+    judgement = next((each.judgement for each in changes if each.verdict == "unrepeated"), None)
+    if judgement is None:
+        return ()
+    opening = "With one rung an arm that is an observation, not a result"
+    if judgement.floor is None:
+        return (f"{opening}, and the kit has no repeats from which to borrow a noise floor.",)
+    return say(f"{opening}; the noise floor, borrowed from another cell's repeats, is {{}}.", judgement.floor)
+
+
+def _sweep(view: View, group: Group) -> Phrase:
+    if not (found := view.book.sweeps.get(group)):
+        return ()
+    allowed = view.book.kit_figures["max_cost_pct"]
+    knee = (
+        say("The knee is at {}{}.", found.knee, "" if found.repeated else ", as observed once")
+        if found.knee
+        else "The sweep shows no knee."
+    )
+    if saving := found.saving:
+        advice = say("The lowest limit that costs at most {}, by its interval, is {}.", allowed, saving.limit)
+        if saving.watts.value is not None:
+            advice += say(" It saves {}, or {} a year if this load never stops.", saving.watts, saving.kwh_per_year)
+    elif found.repeated:
+        advice = say("No lower limit is shown, by its interval, to cost {} or less.", allowed)
+    else:
+        advice = say("Without repeats, no limit can be shown to cost {} or less.", allowed)
+    return sentences([knee, advice])
+
+
+def _group_summary(view: View, group: Group) -> Phrase:
+    book, lead = view.book, Strong(f"{group.name}.")
+    values = {cell: book.measure(cell, book.primary) for cell in group.cells}
+    if not group.compared or values[group.cells[0]].value is None:
+        levels = [
+            say(
+                "{}, {} was {} and the mean draw {}.",
+                _opening(cell.setting),
+                view.primary_label,
+                value,
+                book.measure(cell, "mean_w"),
+            )
+            for cell, value in list(values.items())[:MOST_ARMS]
+        ]
+        return sentences([lead, *levels, "" if group.compared else "There is no baseline and second arm to compare."])
+    changes = {cell: book.verdicts.change(cell, book.primary) for cell in group.compared}
+    by_size = sorted(changes, key=lambda cell: (_WEIGHT[changes[cell].verdict], -abs(changes[cell].value or 0)))
+    told = group.compared if len(changes) <= MOST_ARMS else by_size[:1]
+    text: list[Phrase | str] = []
+    for cell in told:
+        text.append(_verdict(view, group, cell))
+        if cell is by_size[0]:
+            text.append(_mechanism(view, cell))
+            if any(rung.jobs for rung in cell.rungs):
+                text.append(say("Job for job, the time moved {}.", jobs.job_cost(book.verdicts, cell)))
+    text.append(_unrepeated(view, [changes[cell] for cell in told]))
+    if len(told) < len(changes):
+        text.append(f"That is the largest of {len(changes)} changes; the table has the rest.")
+    subjects = {group.name, *(cell.name for cell in told)}
+    if any(changes[cell].verdict in ("lower", "higher") for cell in told):
+        doubts = dict.fromkeys(
+            KINDS[each.code].headline.lower() for each in view.findings(*_SPOILS_A_VERDICT) if each.subject in subjects
+        )
+        text += [f"Read this with care: {'; '.join(doubts)}."] * bool(doubts)
+    return sentences([lead, *text, _sweep(view, group)])
+
+
+def short_version(view: View) -> list[Block]:
+    book = view.book
+    too_short = {finding.cell for finding in view.findings("short-rung")}
+
+    def weight(group: Group) -> tuple[int, bool]:
+        verdicts = [_WEIGHT[book.verdicts.change(cell, book.primary).verdict] for cell in group.compared]
+        return min(verdicts, default=3), any(cell in too_short for cell in group.cells)
+
+    groups = sorted(view.main, key=weight)
+    blocks: list[Block] = [Paragraph(_group_summary(view, group)) for group in groups[:MOST_GROUPS]]
+    if rest := groups[MOST_GROUPS:]:
+        blocks.append(Paragraph(say("The tables also cover {}.", some([group.name for group in rest]))))
+    return blocks or [Paragraph(("The kit holds no finished rung under load, so there is nothing to conclude.",))]
+
+
+def sweeps(view: View) -> list[Block]:
+    told = [group for group in view.main if group in view.book.sweeps][: 2 * MOST_GROUPS]
+    return [Paragraph(sentences([Strong(f"{group.name}."), _sweep(view, group)])) for group in told]
+
+
+def overlap(view: View) -> list[Block]:
+    """Where there are no repeats, how the single requests lie. It describes; it never decides."""
+    book, items = view.book, []
+    for group in view.main:
+        for cell in group.compared:
+            if book.verdicts.change(cell, "stream_rate").verdict == "unrepeated" and book.has("slowest_rate", [cell]):
+                ranges = [
+                    say(
+                        "{} to {} {}",
+                        Shown(book.measure(each, "slowest_rate"), with_unit=False),
+                        book.measure(each, "fastest_rate"),
+                        each.setting,
+                    )
+                    for each in (group.cells[0], cell)
+                ]
+                items.append(say("{}: {}.", group.name, joined(ranges)))
+    opening = (
+        "Where an arm ran once, this is how its single requests lay. Requests within a rung share its conditions, "
+        "so two ranges that don't overlap describe the pair of rungs and prove nothing about the setting."
+    )
+    return [Paragraph((opening,)), Bullets(items[:MOST_CASES])] if items else []
+
+
+def noise_floor(view: View) -> list[Block]:
+    book = view.book
+    if not any(len(book.series(cell, book.primary)) > 1 for group in view.main for cell in group.cells):
+        text = (
+            "No arm was repeated, so the noise floor is unknown and no difference on this page can be told from noise."
+        )
+    else:
+        text = "The same arm, run again, never gives quite the same number. How far it strays sets what a comparison can see."
+    borrowed = [say("{}: {}", each.subject, each.evidence) for each in view.findings("borrowed-floor")]
+    lent: list[Block] = [
+        Paragraph(("These cells have no floor of their own, only a borrowed one:",)),
+        Bullets(borrowed[:MOST_CASES]),
+    ]
+    return [Paragraph((text,)), *(lent if borrowed else [])]
+
+
+def findings(view: View) -> list[Block]:
+    causes: dict[str, list[Phrase]] = {}
+    for finding in view.findings():
+        causes.setdefault(finding.code, []).append(say("{}: {}", Strong(finding.subject), finding.evidence))
+    blocks: list[Block] = []
+    for code, cases in causes.items():
+        kind, further = KINDS[code], len(cases) - MOST_CASES
+        listed = cases[:MOST_CASES] + [(f"{further:,} more, which rungkit check --json lists.",)] * (further > 0)
+        blocks.append(
+            Callout(kind.headline, code, kind.severity, [Bullets(listed), Paragraph((kind.advice,), "advice")])
+        )
+    return blocks or [Paragraph(("The checks found nothing to report.",))]
+
+
+def _limits_of_the_design(view: View) -> Iterator[tuple[str, str]]:
+    book = view.book
+    if book.kit.simulated:
+        yield "Anything about a real card.", "Every row in this kit is simulated."
+    by_verdict: dict[str | None, list[str]] = {}
+    for group in view.main:
+        for cell in group.compared:
+            by_verdict.setdefault(book.verdicts.change(cell, book.primary).verdict, []).append(cell.name)
+    if names := by_verdict.get("unrepeated"):
+        yield "That a single pair of rungs would repeat.", f"That goes for {some(names)}."
+    if names := by_verdict.get("no-change"):
+        yield (
+            "That an undetected change is no change.",
+            f"For {some(names)}, the interval is what the data still allow.",
+        )
+    if names := by_verdict.get("not-comparable"):
+        yield "How every arm compares.", f"No fair comparison can be made for {some(names)}."
+    if names := [finding.subject for finding in view.findings("not-interleaved")]:
+        yield "That drift played no part.", f"The arms did not take turns in {some(names)}."
+    if limited := [group for group in view.main if group.arms_are_limits]:
+        if all(len(group.cells) == 2 for group in limited):
+            yield "What lies between or below the two limits.", "Two points are not a curve."
+        if any(
+            finding.cell in group.compared for finding in view.findings("cap-idle", "cap-brushed") for group in limited
+        ):
+            yield "That a limit is free.", "Where the load stayed mostly under the limit, a heavier one could pay more."
+    elif any(group.compared for group in view.main):
+        yield "What a lower power limit would cost.", "The arms here are other settings, not limits."
+    moved = (book.verdicts.change(cell, "peak_c") for group in view.main for cell in group.compared)
+    if not any(group.is_soak for group in view.groups) and any(
+        c.value is not None and c.verdict == "not-comparable" for c in moved
+    ):
+        yield "How hot each arm runs.", "Rungs under a minute don't reach a steady temperature, and there was no soak."
+
+
+def caveats(view: View) -> list[Block]:
+    book = view.book
+    items = [sentences([Strong(lead), text]) for lead, text in _limits_of_the_design(view)]
+    wanted = {
+        "mean_w": "watts",
+        "busy_mhz": "busy clocks",
+        "peak_c": "temperatures",
+        "capped_samples": "throttle flags",
+    }
+    wanted |= {"total_rate": "throughput"} | (
+        {"ttft_p50_ms": "first-token times"} if any(cell.unit == "tok" for cell in view.cells) else {}
+    )
+    if lacking := [words for name, words in wanted.items() if not book.has(name, view.cells)]:
+        text = f"It has no {some(lacking, 9).replace(' and ', ' or ')}, so those read unknown, not zero."
+        items.append(
+            sentences([Strong("What the kit does not hold."), text, *(book.kit.info.missing or [])[:MOST_CASES]])
+        )
+    elif book.kit.info.missing:
+        items.append(sentences([Strong("What could not be measured."), *book.kit.info.missing[:MOST_CASES]]))
+    if tools := sorted(
+        {rung.summary.reported_by or "" for cell in view.cells for rung in cell.rungs if rung.summary.reported}
+    ):
+        items.append(
+            sentences(
+                [
+                    Strong("That every figure was recomputed."),
+                    f"Those marked reported are the summary that {some(tools)} gave.",
+                ]
+            )
+        )
+    if view.findings("client-busy"):
+        items.append(sentences([Strong("That latency is the server's alone."), "The measuring machine was busy."]))
+    if book.verdicts.primary_comparisons > 1 or any(group.compared for group in view.main):
+        text = f"Only {METRICS[book.primary].label.lower()} is corrected for the number of comparisons; among the others, about one verdict in twenty may be chance."
+        items.append(sentences([Strong("That every verdict weighs the same."), text]))
+    items.append(phrase(Strong("Anything about output quality,"), " or about other cards, workloads or days."))
+    return [Bullets(items)]

@@ -1,0 +1,195 @@
+"""The kit's own record: what was run, what was promised, what was left out, and with which software."""
+
+import math
+from datetime import UTC, datetime
+
+from rungkit.generator.cells import LONGEST_INLINE_LABEL, display_name
+from rungkit.generator.metrics import BUSY_UTILISATION_PCT
+from rungkit.generator.prose import (
+    Block,
+    Bullets,
+    Callout,
+    Code,
+    Link,
+    Listing,
+    Paragraph,
+    Phrase,
+    Strong,
+    Terms,
+    counted,
+    phrase,
+    say,
+    sentences,
+    some,
+)
+from rungkit.generator.reading.model import Kit
+from rungkit.generator.sections.narrative import short_version
+from rungkit.generator.sections.view import View
+from rungkit.kit.writing import SEAL
+
+MOST_LISTED = 12
+LONGEST_TEXT = 600
+TERMS = {
+    "Lane and arm": "A lane is a workload. An arm is a setting under test, and the baseline is the arm that the others are held against.",
+    "Rung and block": "A rung is one timed window of one arm; a block is one rung of every arm, back to back. Rungs are the repeats here, never the requests inside them.",
+    "Power limit": "A ceiling on a card's watts. The card keeps to it by lowering its SM clock, the speed of its compute cores.",
+    "Busy": f"A sample is busy when a card reports at least {BUSY_UTILISATION_PCT} % utilisation. Busy means leave out the gaps between requests.",
+    "Interval": "The range of changes that the data still allow, at 95 % confidence. A change counts as a result only if its interval excludes zero.",
+}
+
+
+def clipped(text: object) -> str:
+    text = str(text)
+    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
+
+
+def sitting(kit: Kit) -> str | None:
+    """When the kit was measured, in words."""
+    timed = [rung for rung in kit.rungs if not math.isnan(rung.start_s)]
+    if not timed:
+        return None
+    first, last = (datetime.fromtimestamp(s, UTC) for s in (timed[0].start_s, max(rung.end_s for rung in timed)))
+    return (
+        f"{first:%Y-%m-%d, %H:%M} to "
+        + (f"{last:%H:%M}" if first.date() == last.date() else f"{last:%Y-%m-%d, %H:%M}")
+        + " UTC"
+    )
+
+
+def card_names(kit: Kit) -> str | None:
+    names = [card.name or "an unnamed card" for card in kit.info.gpus]
+    each = [f"{names.count(name)} × {name}" if names.count(name) > 1 else name for name in dict.fromkeys(names)]
+    return clipped(some(each)) if each else None
+
+
+def _lane_entry(view: View, lane: str) -> tuple[str, Phrase]:
+    kit = view.book.kit
+    groups = [group for group in view.groups if group.lane == lane]
+    arms = list(dict.fromkeys(cell.arm_name for group in groups for cell in group.cells))
+    rungs = [rung for group in groups for cell in group.cells for rung in cell.attempts]
+    load = "no load" if groups[0].is_idle else f"concurrency {some([str(group.concurrency) for group in groups], 8)}"
+    blocks = counted(len({rung.summary.block for rung in rungs}), "block")
+    label = (kit.info.labels or {}).get(lane, "")
+    settings = "; ".join(
+        f"{key} {clipped(value)}"
+        for key, value in (kit.info.lanes or {}).get(lane, {}).items()
+        if value is not None and not key.endswith("sha256")
+    )
+    text = [
+        f"{clipped(label).rstrip('.')}." if len(label) > LONGEST_INLINE_LABEL else "",
+        f"{blocks} of {some(arms, 8)}, at {load}.",
+    ]
+    return f"Lane {display_name(kit, lane)}", sentences([*text, f"Settings: {clipped(settings)}." if settings else ""])
+
+
+def setup(view: View) -> list[Block]:
+    book, info = view.book, view.book.kit.info
+    defaults = sorted({f"{card.default_limit_w:g} W" for card in info.gpus if card.default_limit_w})
+    entries: list[tuple[str, Phrase]] = [
+        (
+            "Card" + "s" * (len(info.gpus) > 1),
+            say(
+                "{}{}",
+                card_names(book.kit) or "none was sampled",
+                f", default limit {some(defaults)}" if defaults else "",
+            ),
+        ),
+        ("When", phrase(sitting(book.kit) or "unknown")),
+        (
+            "Data",
+            say(
+                f"{info.origin}: {{}} rungs, {{}} requests ok and {{}} failed",
+                *(book.kit_figures[name] for name in ("rungs", "requests_ok", "requests_failed")),
+            ),
+        ),
+    ]
+    if info.sample_hz and info.gpus:
+        entries.append(
+            (
+                "Sampling",
+                phrase(
+                    f"{info.sample_hz:g} Hz",
+                    f"; power reading: {clipped(info.power_source)}" if info.power_source else "",
+                ),
+            )
+        )
+    lanes = list(dict.fromkeys(group.lane for group in view.groups))
+    entries += [_lane_entry(view, lane) for lane in lanes[:MOST_LISTED]]
+    if len(lanes) > MOST_LISTED:
+        entries.append(("Other lanes", phrase(some(lanes[MOST_LISTED:]))))
+    labels = {cell.arm_name: (info.labels or {}).get(cell.arm, "") for cell in view.cells}
+    entries += [
+        (f"Arm {arm}", phrase(clipped(label))) for arm, label in labels.items() if len(label) > LONGEST_INLINE_LABEL
+    ][:MOST_LISTED]
+    if info.credit:
+        entries.append(("Credit", phrase(clipped(info.credit))))
+    return [Terms(entries)]
+
+
+def prediction(view: View) -> list[Block]:
+    """The plan's words beside the outcome."""
+    plan = view.book.kit.plan
+    if not (plan.prediction or plan.amendments):
+        return []
+    promised: list[Block] = [Paragraph((plan.prediction or "The plan made no prediction.",), "quoted")]
+    if plan.amendments:
+        promised.append(Bullets([say("{} {}", Strong(f"Amended {each.date}."), each.text) for each in plan.amendments]))
+    source = Paragraph(
+        say(
+            "As registered in {}, with {} as the primary metric.",
+            Link("plan.toml", f"data/{view.book.folder}/plan.toml"),
+            view.primary_label,
+        ),
+        "advice",
+    )
+    return [Callout("Predicted", "", "plain", [*promised, source]), Callout("Found", "", "plain", short_version(view))]
+
+
+def exclusions(view: View) -> list[Block]:
+    items: list[Phrase] = []
+    for rung in (rung for cell in view.cells for rung in cell.attempts):
+        if rung.excluded is not None:
+            items.append(say("Rung {}: {}", Link(rung.id, f"data/{view.book.folder}/{rung.path()}"), rung.excluded))
+        by_cause: dict[str, list[str]] = {}
+        for line, cause in sorted(rung.excluded_requests.items()):
+            by_cause.setdefault(cause, []).append(str(line))
+        link = Link(rung.id, f"data/{view.book.folder}/{rung.path('raw.jsonl')}")
+        items += [
+            say(f"Rung {{}}, line{'s' * (len(lines) > 1)} {some(lines, 20)}: {{}}", link, clipped(cause))
+            for cause, lines in by_cause.items()
+        ]
+    opening = (
+        "These rows are still in the kit. An excluded rung is in no figure. An excluded request is left out of "
+        "medians, percentiles and paired ratios; it took its share of the window, so it stays in the totals."
+    )
+    return [Paragraph((opening,)), Bullets(items)] if items else []
+
+
+def versions(view: View) -> list[Block]:
+    kit = view.book.kit
+    entries = [
+        (clipped(name), phrase(clipped(value)))
+        for name, value in (kit.info.software or {}).items()
+        if value is not None
+    ]
+    hashes = {f"{view.book.folder}/{SEAL}": kit.folder.hashes[SEAL], "harness": kit.info.harness_sha256}
+    hashes |= {
+        name: digest for name, digest in kit.folder.hashes.items() if name == "plan.toml" or name.startswith("prompts/")
+    }
+    entries += [(name, phrase(Code(clipped(digest)))) for name, digest in hashes.items() if digest]
+    return [Terms(entries[: 3 * MOST_LISTED])]
+
+
+def how_to_check(_: View) -> list[Block]:
+    opening = say(
+        "Every number here is a link to its formula, its files and their hashes. {} lists the raw files, and {} holds "
+        "them with this page's source, each figure as a recipe, and a short script that needs only Python:",
+        Link("The data index", "data/index.html"),
+        Link("kit.zip", "kit.zip"),
+    )
+    closing = say(
+        "It checks the hashes and the rules of time, then recomputes the figures from the raw rows. {} goes further: "
+        "it redoes the intervals, the verdicts and the page's text, and runs nothing from the download.",
+        Code("rungkit verify kit.zip"),
+    )
+    return [Paragraph(opening), Listing("unzip kit.zip\npython3 verify.py"), Paragraph(closing)]

@@ -1,0 +1,304 @@
+"""The generated tables. Each is one table per lane, because a lane has one unit."""
+
+from collections.abc import Callable, Sequence
+
+from rungkit.generator import jobs
+from rungkit.generator.book import Book
+from rungkit.generator.cells import Cell, display_name
+from rungkit.generator.figure import Figure, Shown
+from rungkit.generator.metrics import METRICS
+from rungkit.generator.prose import Aside, Block, Column, Phrase, Sayable, Table, bare, counted, phrase, say
+from rungkit.generator.sections.view import View
+
+Field = tuple[Column, Callable[[Cell], Sayable]]
+NOT_APPLICABLE = "–"
+_BY_DELTA = ("busy_w", "mean_w", "peak_c", "ttft_p50_ms", "ttft_p95_ms")
+_CAP_STATES = {
+    "cap-binding": "binding",
+    "cap-brushed": "brushed",
+    "cap-idle": "not reached",
+    "short-rung": "too short to tell",
+}
+
+
+def is_compared(book: Book, cell: Cell) -> bool:
+    return cell in book.group_of[cell].compared
+
+
+def lane_table(book: Book, title: str, cells: list[Cell], fields: Sequence[Field], note: Sayable = "") -> Table:
+    several = len({cell.concurrency for cell in cells}) > 1
+    lane = display_name(book.kit, cells[0].lane)
+
+    def heading(cell: Cell) -> Phrase:
+        name = f"{cell.load}, {cell.arm_name}" if several else cell.arm_name
+        group = book.group_of[cell]
+        return phrase(name, Aside(("baseline",)) if cell is group.baseline and group.compared else "")
+
+    rows = [[heading(cell), *(phrase(fill(cell)) for _, fill in fields)] for cell in cells]
+    columns = [Column("Arm", numeric=False), *(column for column, _ in fields)]
+    return Table(f"{title}: {lane if several else cells[0].group_name}", columns, rows, phrase(note))
+
+
+def metric_field(book: Book, cells: list[Cell], name: str, *, compare: bool = False, title: str | None = None) -> Field:
+    """A column of one metric, with its difference from the baseline underneath if asked."""
+
+    def fill(cell: Cell) -> Sayable:
+        value = bare(book.measure(cell, name))
+        if compare and is_compared(book, cell):
+            found = book.verdicts.of(cell, name)
+            if (moved := found.delta if name in _BY_DELTA else found.change).value is not None:
+                return phrase(value, Aside(phrase(moved)))
+        return value
+
+    return Column(title or METRICS[name].label, METRICS[name].unit.replace("{u}", cells[0].unit)), fill
+
+
+def verdict_cell(change: Figure) -> Phrase:
+    interval = Aside(phrase(Shown(change, part="interval"))) if change.bounds else ""
+    return phrase(change, f" {change.verdict}" if change.judgement and change.judgement.is_result else "", interval)
+
+
+def change_field(book: Book, name: str, title: str = "Change") -> Field:
+    def fill(cell: Cell) -> Sayable:
+        return verdict_cell(book.verdicts.change(cell, name)) if is_compared(book, cell) else NOT_APPLICABLE
+
+    return Column(title, "and its interval"), fill
+
+
+def _requests_field(book: Book) -> Field:
+    def fill(cell: Cell) -> Sayable:
+        failed = book.measure(cell, "requests_failed")
+        return phrase(book.measure(cell, "requests_ok"), Aside(say("{} failed", failed)) if failed.value else "")
+
+    return Column("Requests"), fill
+
+
+def _has_tokens(book: Book, cells: list[Cell]) -> bool:
+    return cells[0].unit == "tok" or book.has("stream_rate", cells)
+
+
+def _draw(book: Book, cells: list[Cell]) -> str:
+    """A card that reports no utilisation has no busy ticks, but still a mean."""
+    return "mean_w" if book.has("mean_w", cells) and not book.has("busy_w", cells) else "busy_w"
+
+
+def results(view: View) -> list[Block]:
+    book, tables = view.book, list[Block]()
+    for cells in view.by_lane(view.main):
+        others = ["total_rate", *["stream_rate"] * _has_tokens(book, cells), "total_rate_per_w"]
+        fields = [
+            metric_field(book, cells, book.primary),
+            change_field(book, book.primary),
+            *(metric_field(book, cells, name, compare=True) for name in others if name != book.primary),
+            metric_field(book, cells, "joules_per_unit"),
+            metric_field(book, cells, "rungs"),
+            _requests_field(book),
+        ]
+        tables.append(lane_table(book, "Results", cells, fields))
+    return tables
+
+
+def mechanism(view: View) -> list[Block]:
+    book = view.book
+    states = {finding.cell: _CAP_STATES[finding.code] for finding in view.findings(*_CAP_STATES)}
+    return [
+        lane_table(
+            book,
+            "Watts, clock and throughput",
+            cells,
+            [
+                metric_field(book, cells, _draw(book, cells), compare=True),
+                metric_field(book, cells, "busy_mhz", compare=True),
+                metric_field(book, cells, "total_rate", compare=True),
+                metric_field(book, cells, "peak_c", compare=True),
+                metric_field(book, cells, "busy_samples"),
+                metric_field(book, cells, "limit_w"),
+                (Column("The limit was", numeric=False), lambda cell: states.get(cell, "unknown")),
+            ],
+        )
+        for cells in view.by_lane(view.main)
+    ]
+
+
+def latency(view: View) -> list[Block]:
+    book, tables = view.book, list[Block]()
+    for cells in view.by_lane(view.main):
+        fields = [metric_field(book, cells, "latency_p50_s", compare=True), _requests_field(book)]
+        if _has_tokens(book, cells):
+            first = [metric_field(book, cells, name, compare=True) for name in ("ttft_p50_ms", "ttft_p95_ms")]
+            if book.has("ttft_p50_ms", cells):
+                first.append(metric_field(book, cells, "timed_requests"))
+            if book.has("prefill_rate", cells):
+                first.append(metric_field(book, cells, "prefill_rate"))
+            fields = first + fields
+        tables.append(lane_table(book, "Latency", cells, fields))
+    return tables
+
+
+def soak(view: View) -> list[Block]:
+    book = view.book
+    names = ("peak_c", "busy_w", "busy_mhz", "total_rate")
+    note = "One long rung an arm, so that the card reaches its steady temperature. Read temperatures here."
+    return [
+        lane_table(
+            book,
+            "Heat",
+            cells,
+            [*(metric_field(book, cells, name, compare=True) for name in names), metric_field(book, cells, "window_s")],
+            note,
+        )
+        for cells in view.by_lane([group for group in view.groups if group.is_soak])
+    ]
+
+
+def idle(view: View) -> list[Block]:
+    book = view.book
+    return [
+        lane_table(
+            book,
+            "Idle draw",
+            cells,
+            [metric_field(book, cells, "mean_w", compare=True), metric_field(book, cells, "samples")],
+        )
+        for cells in view.by_lane([group for group in view.groups if group.is_idle])
+    ]
+
+
+def cards(view: View) -> list[Block]:
+    book, names = view.book, ("busy_w", "peak_w", "busy_mhz", "peak_c")
+    rows = [
+        [say(f"{{}}, card {gpu}", cell.name), *(phrase(bare(book.card_figure(cell, name, gpu))) for name in names)]
+        for group in view.main
+        for cell in group.cells
+        if len(cell.gpus) > 1
+        for gpu in cell.gpus
+    ]
+    columns = [Column("Cell and card", numeric=False), *(Column(METRICS[n].label, METRICS[n].unit) for n in names)]
+    return [Table("Card by card", columns, rows)] if rows else []
+
+
+def flags(view: View) -> list[Block]:
+    book = view.book
+    return [
+        lane_table(
+            book,
+            "Flag against counter",
+            cells,
+            [
+                metric_field(book, cells, "capped_samples"),
+                metric_field(book, cells, "flag_samples"),
+                (Column("Share flagged", "%"), lambda cell: bare(book.flagged_share(cell))),
+                metric_field(book, cells, "flagged_s", title="Time by the flag"),
+                metric_field(book, cells, "counter_s", title="Time by the counter"),
+            ],
+        )
+        for cells in view.by_lane([group for group in view.groups if not group.is_idle])
+    ]
+
+
+def noise(view: View) -> list[Block]:
+    book = view.book
+
+    def row(cell: Cell, name: str, runs: int) -> list[Phrase]:
+        figures = (
+            book.measure(cell, "rungs"),
+            book.spread(cell, name),
+            book.floor(cell, name),
+            book.floor(cell, name, runs),
+        )
+        return [phrase(cell.name, Aside((METRICS[name].label.lower(),))), *(phrase(bare(each)) for each in figures)]
+
+    rows = [
+        row(cell, name, runs)
+        for group in view.main
+        for cell in group.cells
+        for name in dict.fromkeys((book.primary, "stream_rate"))
+        if (runs := len(book.series(cell, name))) > 1
+    ]
+    columns = [Column("Cell", numeric=False), Column("Rungs"), Column("Spread", "CV, %")]
+    columns += [Column("Floor, one rung an arm", "%"), Column("Floor, as run", "%")]
+    note = "A floor is the smallest difference that so many rungs can show: 2 × CV × √(2/n). Pairing often sees less."
+    return [Table("The same arm, repeated", columns, rows, (note,))] if rows else []
+
+
+def pairs(view: View) -> list[Block]:
+    changes = {
+        cell: view.book.verdicts.change(cell, view.book.primary) for group in view.main for cell in group.compared
+    }
+    rows = [
+        [phrase(cell.name), phrase(Shown(change, part="pairs")), verdict_cell(change)]
+        for cell, change in changes.items()
+        if change.judgement and len(change.judgement.pairs) > 1
+    ]
+    columns = [Column("Cell", numeric=False), Column("Arm over baseline", "block by block", numeric=False)]
+    return (
+        [
+            Table(
+                f"The pairs behind each verdict on {view.primary_label}",
+                [*columns, Column("Change", "and its interval")],
+                rows,
+            )
+        ]
+        if rows
+        else []
+    )
+
+
+def job_costs(view: View) -> list[Block]:
+    book, tables = view.book, list[Block]()
+    for group in view.main:
+        if group.compared and any(rung.jobs for rung in group.cells[0].rungs):
+            rows = [
+                [
+                    phrase(f"{tag[0]} {tag[1]}" if tag else "every job"),
+                    *(verdict_cell(jobs.job_cost(book.verdicts, cell, tag)) for cell in group.compared),
+                ]
+                for tag in (None, *jobs.tags_of(group.cells[0]))
+            ]
+            columns = [
+                Column("Jobs", numeric=False),
+                *(Column(cell.arm_name, "time per job") for cell in group.compared),
+            ]
+            note = say("The median of each job's time over its own time at {}.", group.cells[0].arm_name)
+            tables.append(Table(f"Job by job: {group.name}", columns, rows, note))
+    return tables
+
+
+def speculation(view: View) -> list[Block]:
+    book, names = view.book, ("tokens_per_position", "acceptance_length", "acceptance_rate_pct", "total_rate")
+    note = "Ranked by tokens per verified position: a proxy, which takes every position to cost the same."
+    return [
+        lane_table(
+            book,
+            "Speculative decoding",
+            sorted(cells, key=lambda cell: (cell.concurrency, -(book.measure(cell, names[0]).value or 0))),
+            [metric_field(book, cells, name, compare=True) for name in names],
+            note,
+        )
+        for cells in view.by_lane(view.main)
+        if any(book.has(name, cells) for name in names[:3])
+    ]
+
+
+def matrix(view: View) -> list[Block]:
+    """What ran and what would not, when anything went wrong."""
+    book = view.book
+    if all(rung.summary.status == "ok" for cell in view.cells for rung in cell.attempts):
+        return []
+    arms = {cell.arm: cell.arm_name for cell in view.cells}
+
+    def outcome(cell: Cell | None) -> Phrase:
+        if cell is None:
+            return ("not run",)
+        ran = say("ran, ok rungs: {}", book.measure(cell, "rungs")) if cell.rungs else ()
+        lost = [rung.summary for rung in cell.attempts if rung.summary.status != "ok"]
+        if not lost:
+            return ran or ("excluded",)
+        status = "failed" if any(summary.status == "failed" for summary in lost) else "interrupted"
+        reason = next((summary.reason for summary in lost if summary.reason), "no reason recorded")[:200]
+        return phrase(ran or status, Aside(say("{} {}: {}", counted(len(lost), "rung"), status, reason)))
+
+    rows = [
+        [phrase(group.name), *(outcome(book.cells.get(f"{group.id}/{arm}")) for arm in arms)] for group in view.groups
+    ]
+    return [Table("What ran", [Column(title, numeric=False) for title in ("Lane", *arms.values())], rows)]

@@ -1,0 +1,1 @@
+"""A shelf of pages: find them, build them, write them out, serve them."""

@@ -1,0 +1,1 @@
+"""The pages' templates, stylesheet and script."""
