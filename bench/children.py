@@ -2,12 +2,45 @@
 
 import asyncio
 import os
+import shlex
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any, Protocol, runtime_checkable
 
 GRACE_S = 15
+LOG_TAIL_BYTES, LOG_TAIL_LINES = 8000, 4
+
+
+@runtime_checkable
+class Launch(Protocol):
+    """Any table of a plan that names a command."""
+
+    @property
+    def command(self) -> str | list[str]: ...
+    @property
+    def args(self) -> str | list[str]: ...
+    @property
+    def env(self) -> Mapping[str, object]: ...
+
+
+def command_of(launch: Launch) -> list[str]:
+    """No shell is involved. Raises `ValueError` for an unclosed quote."""
+    parts = (shlex.split(part) if isinstance(part, str) else part for part in (launch.command, launch.args))
+    words = [word for part in parts for word in part]
+    if not words:
+        raise ValueError("the command is empty")
+    return words
+
+
+def last_words(log: IO[bytes]) -> str:
+    """The most telling lines at the end of a process's log, after a colon; or nothing."""
+    size = os.fstat(log.fileno()).st_size
+    tail = os.pread(log.fileno(), LOG_TAIL_BYTES, max(0, size - LOG_TAIL_BYTES)).decode(errors="replace")
+    whole_lines = tail.splitlines()[size > LOG_TAIL_BYTES :]  # half a secret would not be recognised
+    lines = [" ".join(line.split()) for line in whole_lines if line.strip()]
+    telling = [line for line in lines if "error" in line.lower()] or lines
+    return ": " + " | ".join(telling[-LOG_TAIL_LINES:]) if telling else ""
 
 
 def signal_group(leader: int, number: int) -> None:

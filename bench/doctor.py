@@ -204,7 +204,8 @@ def report_lines(report: Report) -> Iterator[str]:
         )
         yield f"  temperature  {_shown(card.temperature_c, ' °C')} (slows down at {_shown(facts.slowdown_c, ' °C')})"
         yield f"  held back by {'unknown' if reasons is None else flagged or 'nothing'}"
-        yield f"  PCIe         width {_shown(link.width)} of {_shown(link.max_width)}, generation {_shown(link.generation)}"
+        width = f"{_shown(link.width)} of {_shown(link.max_width)}"
+        yield f"  PCIe         width {width}, generation {_shown(link.generation)}"
         yield f"  processes    {_shown(card.processes)}"
     if report.permission:
         yield f"Driver: {report.software.get('driver')}"

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from rungkit.bench import schedule
 from rungkit.bench.cards import Card
+from rungkit.bench.children import command_of
 from rungkit.bench.control import Target
 from rungkit.bench.plan import Lane, Plan
 from rungkit.bench.runner import Timetable
-from rungkit.bench.servers import command_of
 from rungkit.bench.targets import Targets, changes, target_text
 from rungkit.bench.values import duration_text
 from rungkit.kit.records import IDLE_SUFFIX, SOAK_SUFFIX, rung_id

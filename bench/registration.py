@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import itertools
 import platform
 import re
 from collections import defaultdict
@@ -16,6 +17,7 @@ import tomli_w
 
 from rungkit import __version__
 from rungkit.bench.cards import Box, Card
+from rungkit.bench.children import Launch, command_of
 from rungkit.bench.plan import Document, Plan, read_document
 from rungkit.bench.schedule import CellSchedule
 from rungkit.errors import RungkitError
@@ -23,7 +25,7 @@ from rungkit.kit import privacy
 from rungkit.kit.records import FORMAT, KitInfo, Scalar, Summary
 
 SECRET_NAME = re.compile(r"(?i)(^|[_-])(api_?)?(key|token|secret|password|passwd|credentials?|authorization)$")
-NAMING_KEYS = ("name", "kind", "api", "baseline", "primary", "limit", "limits", "prefix_cache", "api_key_env")
+NAMING_KEYS = ("name", "kind", "api", "baseline", "primary", "limit", "limits", "prefix_cache")
 SAME_ON_RESUME = ("model", "server", "prompt_sha256", "model_digest")
 UNREPORTED = {
     "power_w": "power draw",
@@ -46,6 +48,15 @@ def is_local(url: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
+def _secrets_in(launch: Launch) -> set[str]:
+    """A value is known for a secret by its name: `HF_TOKEN=x`, `--api-key x` or `--auth-token=x`."""
+    words = [part for word in command_of(launch) for part in (word, *word.split())]  # also inside `sh -c "..."`
+    named = [*launch.env.items(), *(word.partition("=")[::2] for word in words)]
+    named += [(flag, value) for flag, value in itertools.pairwise(filter(None, command_of(launch))) if flag[0] == "-"]
+    named += [pair for word in words for pair in itertools.pairwise(word.split()) if pair[0][0] == "-"]
+    return {str(value).strip("'\"") for name, value in named if SECRET_NAME.search(name) and str(value)[:1] != "-"}
+
+
 class Scrubber:
     def __init__(self, plan: Plan) -> None:
         self.secrets: set[str] = set()
@@ -54,12 +65,13 @@ class Scrubber:
         for settings in (settings for lane in plan.lanes for settings in lane.settings.values()):
             if settings.url and not is_local(settings.url):
                 self._hosts.add(urlsplit(settings.url).hostname or "")
-            env = settings.server.env if settings.server else {}
-            self.secrets |= {str(value) for name, value in env.items() if SECRET_NAME.search(name)}
+            for launch in (settings, settings.server):
+                if isinstance(launch, Launch):
+                    self.secrets |= _secrets_in(launch)
         self._home = str(Path.home())
 
     def without_secrets(self, text: str) -> str:
-        for secret in self.secrets:
+        for secret in sorted(self.secrets, key=len, reverse=True):
             if len(secret) > 3:
                 text = text.replace(secret, "[key]")
         return text
@@ -77,9 +89,8 @@ class Scrubber:
             return {name: self.deep(inner, name) for name, inner in value.items()}
         if SECRET_NAME.search(key):
             return "[key]"
-        if isinstance(value, list):  # in a command, a word is known for a secret by the flag before it
-            flags = ["", *(word if isinstance(word, str) and word.startswith("--") else "" for word in value)]
-            return [self.deep(inner, flag or key) for inner, flag in zip(value, flags, strict=False)]
+        if isinstance(value, list):
+            return [self.deep(inner, key) for inner in value]
         return self(value) if isinstance(value, str) and key not in NAMING_KEYS else value
 
 

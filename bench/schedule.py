@@ -16,6 +16,7 @@ REQUESTS_PER_RUNG = 3
 USUAL_BLOCKS, FEWEST_BLOCKS = 12, 5
 SOAK_S, IDLE_S, WIND_DOWN_S = 90.0, 5.0, 10.0
 PILOT_BLOCKS, FEWEST_PILOT_BLOCKS = 6, 3
+PILOT_CONFIDENCE = 0.7
 SWITCH_S = 0.1  # for a write and its reading back
 UNSWITCHED_GAP_S = 0.1
 
@@ -94,12 +95,14 @@ def size_from_pilot(pilot: Mapping[str, Sequence[float]], effect: float, compare
     Only the pilot's noise is used, never its difference, and its rungs stay out of the verdict: a pilot that happened
     to be quiet would otherwise both shorten the run and narrow its interval.
     """
+    from scipy.special import chdtri
+
     base, *others = pilot.values()
     ratios = [[b / a for a, b in zip(base, arm, strict=True)] for arm in others]
     spread = max(stats.cv(arm) or 0 for arm in ratios)
-    # A few blocks understate the noise more often than not. The allowance is fitted by simulation.
+    # A few blocks understate the noise more often than not, so the run is sized for an upper confidence bound of it.
     alpha, freedom = stats.ALPHA / compared, len(base) - 1
-    spread_allowed = spread * stats.t_quantile(freedom, stats.POWER) / stats.t_quantile(10**6, stats.POWER) * 1.15
+    spread_allowed = spread * math.sqrt(freedom / chdtri(freedom, PILOT_CONFIDENCE))
     needed = max(FEWEST_BLOCKS, stats.runs_for_power(spread_allowed, effect, paired=True, alpha=alpha))
     blocks = min(needed, affordable)
     reach = stats.t_quantile(blocks - 1, 1 - alpha / 2) + stats.t_quantile(blocks - 1, stats.POWER)

@@ -2,35 +2,21 @@
 
 import asyncio
 import os
-import shlex
 import socket
 import tempfile
 from contextlib import suppress
 from time import monotonic
 from urllib.parse import urlsplit
 
+from rungkit.bench.children import command_of, last_words
 from rungkit.bench.http import Client, HttpError
 from rungkit.bench.lanes.base import ArmFailed, Context, Server
 from rungkit.errors import RungkitError
-
-LOG_TAIL_BYTES, LOG_TAIL_LINES = 8000, 4
 
 
 def free_url() -> str:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return f"http://127.0.0.1:{listener.getsockname()[1]}"
-
-
-def command_of(server: Server) -> list[str]:
-    """No shell is involved. Raises `ValueError` for an unclosed quote."""
-    words = [
-        word
-        for part in (server.command, server.args)
-        for word in (shlex.split(part) if isinstance(part, str) else part)
-    ]
-    if not words:
-        raise ValueError("server.command is empty")
-    return words
 
 
 class RunningServer:
@@ -60,7 +46,7 @@ class RunningServer:
                 raise ArmFailed(f"the server would not start: {ended}")
             if monotonic() > deadline:
                 raise ArmFailed(
-                    f"the server was not healthy after {self.server.start_timeout_s:g} s{self._last_words()}"
+                    f"the server was not healthy after {self.server.start_timeout_s:g} s{last_words(self._log)}"
                 )
             await asyncio.sleep(0.1)
 
@@ -75,15 +61,7 @@ class RunningServer:
         if status is None:
             return None
         how = f"it was killed by signal {-status}" if status < 0 else f"it exited with status {status}"
-        return how + self._last_words()
-
-    def _last_words(self) -> str:
-        size = os.fstat(self._log.fileno()).st_size
-        tail = os.pread(self._log.fileno(), LOG_TAIL_BYTES, max(0, size - LOG_TAIL_BYTES)).decode(errors="replace")
-        whole_lines = tail.splitlines()[size > LOG_TAIL_BYTES :]  # half a secret would not be recognised
-        lines = [" ".join(line.split()) for line in whole_lines if line.strip()]
-        telling = [line for line in lines if "error" in line.lower()] or lines
-        return ": " + " | ".join(telling[-LOG_TAIL_LINES:]) if telling else ""
+        return how + last_words(self._log)
 
     async def stop(self) -> None:
         self._client.close()

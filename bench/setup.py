@@ -13,14 +13,13 @@ import click
 
 from rungkit.bench import ledger
 from rungkit.bench.cards import Box, Card
-from rungkit.bench.children import Children
+from rungkit.bench.children import Children, command_of
 from rungkit.bench.control import recover
 from rungkit.bench.lanes import workload_of
 from rungkit.bench.lanes.base import Context
 from rungkit.bench.plan import Document, Plan, build_plan, read_document, with_flags
 from rungkit.bench.progress import Progress
 from rungkit.bench.registration import is_local
-from rungkit.bench.servers import command_of
 from rungkit.bench.station import addressed
 from rungkit.bench.store import staging_of
 from rungkit.errors import RungkitError

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from rungkit.bench.children import command_of
 from rungkit.bench.control import Control
 from rungkit.bench.lanes import workload_of
 from rungkit.bench.lanes.base import ArmFailed, Context, Job, LaneSettings, Workload
@@ -17,7 +18,7 @@ from rungkit.bench.load import Load, do_job
 from rungkit.bench.plan import Lane
 from rungkit.bench.recorder import BEAT_S, Recorder
 from rungkit.bench.registration import add_lane_facts
-from rungkit.bench.servers import RunningServer, command_of, free_url
+from rungkit.bench.servers import RunningServer, free_url
 
 
 class WouldNotStart(ArmFailed):

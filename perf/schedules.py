@@ -1,6 +1,6 @@
 """Simulate many benches through rungkit's own scheduler and statistics, and count how often the verdict is wrong.
 
-    python perf/schedules.py [--benches 2000] [--seed 0]
+    python perf/schedules.py [--benches 10000] [--seed 0]
 
 The server's speed is modelled second by second. Exits 1 if a case passes 6 % false verdicts or covers the truth less
 than 94 % of the time, or if finding a 2 % loss takes more than a fifth of the time that long ABAB legs need.
@@ -115,7 +115,7 @@ def time_to_find_loss(bench, keyword: str, first: int, benches: int, seed: int) 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--benches", type=int, default=2000)
+    parser.add_argument("--benches", type=int, default=10000)
     parser.add_argument("--seed", type=int, default=0)
     args, passed = parser.parse_args(), True
     print(f"{args.benches} benches a figure, at a nominal 5 %\n")
@@ -129,8 +129,8 @@ def main() -> int:
                 f"| {real.card_s:.0f} s |",
                 flush=True,
             )
-    blocks, ours = time_to_find_loss(interleaved, "blocks", 8, args.benches, args.seed)
-    pairs, theirs = time_to_find_loss(long_legs, "pairs", 8, args.benches, args.seed)
+    blocks, ours = time_to_find_loss(interleaved, "blocks", 5, args.benches // 5, args.seed)
+    pairs, theirs = time_to_find_loss(long_legs, "pairs", 5, args.benches // 5, args.seed)
     print(f"\nTo find a 2 % loss four times in five, under wander and sag:\n  {blocks} blocks: {ours.card_s:.0f} s")
     print(f"  {pairs} pairs of two-minute legs with Welch: {theirs.card_s:.0f} s ({theirs.card_s / ours.card_s:.1f}×)")
     return 0 if passed and 5 * ours.card_s <= theirs.card_s else 1

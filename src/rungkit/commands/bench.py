@@ -73,9 +73,6 @@ def command(**given: Any) -> None:
 
 
 def _notes(kit: Path) -> dict[str, bytes]:
-    from importlib import resources
+    from rungkit.generator.kit_notes import notes_of
 
-    from rungkit.generator.kit_notes import Book, noise_floor_text, open_kit  # type: ignore[attr-defined]
-
-    readme = resources.files("rungkit.templates").joinpath("kit-readme.md").read_bytes()
-    return {"README.md": readme, "noise-floor.md": noise_floor_text(Book(open_kit(kit))).encode()}
+    return {name: text.encode() for name, text in notes_of(kit).items()}
