@@ -11,7 +11,17 @@ from rungkit.generator.cells import Cell, Group
 from rungkit.generator.figure import Figure
 from rungkit.generator.limits import Sweep, read_sweep
 from rungkit.generator.measures import Measures
-from rungkit.generator.metrics import BUSY_UTILISATION_PCT, METRICS, PER_CARD, Metric, named, on_card, power, tick_count
+from rungkit.generator.metrics import (
+    BUSY_UTILISATION_PCT,
+    METRICS,
+    PER_CARD,
+    Metric,
+    Recipe,
+    named,
+    on_card,
+    power,
+    tick_count,
+)
 from rungkit.generator.reading.model import Kit
 from rungkit.generator.verdicts import Verdicts
 
@@ -38,7 +48,7 @@ class Book(Measures):
 
     def reaching(self, cell: Cell, limited: Cell) -> Figure:
         """The busy samples of `cell` that are at or above the limit of `limited`."""
-        tests = [(">=", power("power_w", gpu), limit_w) for gpu, limit_w in limited.limits_w.items()]
+        tests: list[Recipe] = [(">=", power("power_w", gpu), limit_w) for gpu, limit_w in limited.limits_w.items()]
         condition = ("and", named("is_busy"), reduce(lambda left, right: ("or", left, right), tests))
         wording = f"the busy ticks at which a card drew its limit in arm {limited.arm} or more"
         return self.measure(cell, f"busy_samples_reaching/{limited.arm}", tick_count(wording, condition))
@@ -61,7 +71,8 @@ class Book(Measures):
             ("*", 100, ("-", 1, ("/", clock.recipe, ceiling_mhz))),
             "%",
             f"Clock withheld: {cell.name}",
-            f"How far the busy clock lies under the {ceiling_mhz:g} MHz maximum in kit.json, as a share of that maximum.",
+            f"How far the busy clock lies under the {ceiling_mhz:g} MHz maximum in kit.json, "
+            "as a share of that maximum.",
             clock,
             n=clock.n,
             n_of=clock.n_of,
@@ -138,4 +149,4 @@ class Book(Measures):
             return None
         if match[3] in ("change", "delta"):
             return getattr(self.verdicts.of(cell, name), match[3]) if cell in self.group_of[cell].compared else None
-        return {None: self.measure, "cv": self.spread, "floor": self.floor}[match[3]](cell, name)  # type: ignore[operator, no-any-return]
+        return {None: self.measure, "cv": self.spread, "floor": self.floor}[match[3]](cell, name)

@@ -8,7 +8,7 @@ from rungkit.generator.markdown_text import as_markdown
 from rungkit.generator.reading.loading import open_kit
 from rungkit.generator.sections import narrative, tables
 from rungkit.generator.sections.view import View
-from rungkit.kit.writing import SEAL, seal_text, sha256_of
+from rungkit.kit.writing import seal
 
 
 def noise_floor_text(book: Book) -> str:
@@ -17,14 +17,16 @@ def noise_floor_text(book: Book) -> str:
     return f"{title}\n\n{as_markdown([*narrative.noise_floor(view), *tables.noise(view), *tables.pairs(view)])}\n"
 
 
-def write_notes(kit_path: Path) -> None:
-    """Add `noise-floor.md`, and a `README.md` if there is none, to a kit that checks; then seal it again."""
+def notes_of(kit_path: Path) -> dict[str, str]:
+    """`noise-floor.md`, and a `README.md` if there is none, for a kit that checks."""
     kit = open_kit(kit_path)
     notes = {"noise-floor.md": noise_floor_text(Book(kit))}
     if "README.md" not in kit.folder.files:
         notes["README.md"] = resources.files("rungkit.templates").joinpath("kit-readme.md").read_text("utf-8")
-    hashes = {name: digest for name, digest in kit.folder.hashes.items() if name != SEAL}
-    for name, text in notes.items():
+    return notes
+
+
+def write_notes(kit_path: Path) -> None:
+    for name, text in notes_of(kit_path).items():
         (kit_path / name).write_text(text, encoding="utf-8")
-        hashes[name] = sha256_of(kit_path / name)
-    (kit_path / SEAL).write_text(seal_text(hashes), encoding="utf-8")
+    seal(kit_path)

@@ -34,11 +34,14 @@ class Sweep:
 
 
 def _knee(points: list[tuple[float, float, Cell]]) -> Cell | None:
-    """The limit that lies farthest above the straight line from the lowest limit to the highest."""
+    """The limit that lies farthest above the straight line from the lowest limit to the highest.
+
+    A point that beats the highest limit is noise, and earns no extra height.
+    """
     (low_w, low, _), (high_w, high, _) = points[0], points[-1]
     if abs(high - low) <= LEAST_FALL * high:
         return None
-    heights = [((y - low) / (high - low) - (x - low_w) / (high_w - low_w), cell) for x, y, cell in points[1:-1]]
+    heights = [(min(1, (y - low) / (high - low)) - (x - low_w) / (high_w - low_w), cell) for x, y, cell in points[1:-1]]
     height, cell = max(heights, key=lambda pair: pair[0])
     return cell if height >= LEAST_BEND else None
 

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -104,7 +103,7 @@ class Measures:
         readings = tuple(self._reading(rung, recipe, metric) for rung in rungs)
         value = OPERATIONS[metric.combine](np.array([reading.value for reading in readings] or [math.nan]))
         used = [reading for reading in readings if not math.isnan(reading.value)]
-        basis, note = self._basis(name, (reading.rung for reading in used))
+        basis, note = self._basis(name, [reading.rung for reading in used])
         counted = metric.rows is not None and basis != "reported"
         unit = rungs[0].summary.unit if rungs else ""
         return Figure(
@@ -129,12 +128,16 @@ class Measures:
         observations = len(known(values.named(metric.rows[0]))) if metric.rows else None
         return Reading(rung, float(values.of(recipe)), observations)
 
-    def _basis(self, name: str, rungs: Iterable[Rung]) -> tuple[str | None, str]:
+    def _basis(self, name: str, rungs: list[Rung]) -> tuple[str | None, str]:
         """A word for beside the number, and a sentence for its formula, when it doesn't come the usual way."""
         if name == "joules_per_unit":
             if any(math.isnan(self.of_rung(rung, "counter_j")) for rung in rungs):
                 return "integrated", " With no usable energy counter, energy is integrated from sampled power."
             return None, " Energy is read from the cards' energy counter."
+        if name == "prefill_rate":
+            shared = (rung.requests for rung in rungs if rung.summary.concurrency > 1)
+            if any((np.isnan(rows["server_prefill_s"]) & (rows["ok"] == 1)).any() for rows in shared):
+                return "waiting included", " With several streams, that time includes waiting for the others."
         if name in REPORTABLE:
             tools = {
                 rung.summary.reported_by or "another tool"
@@ -177,6 +180,7 @@ class Measures:
             "The standard deviation of the rungs' values over their mean.",
             figure,
             decimals=2,
+            digits=1,
             n=len(self.series(cell, name)),
         )
 
@@ -191,5 +195,6 @@ class Measures:
             f"The smallest difference visible with {runs} rung{'s' * (runs > 1)} an arm: 2 × CV × √(2/{runs}).",
             spread,
             decimals=2,
+            digits=1,
             n=spread.n,
         )

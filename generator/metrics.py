@@ -88,8 +88,9 @@ PARTS: dict[str, Recipe] = {
     "request_rate": scored(
         ("/", ("-", request("output"), ("first", request("first_chunk_tokens"), 1)), request("decode_s"))
     ),
+    "request_prefill_s": ("first", request("server_prefill_s"), request("ttft_s")),
     "request_prefill_rate": scored(
-        ("/", ("-", request("prompt_tokens"), ("first", request("cached_tokens"), 0)), request("ttft_s"))
+        ("/", ("-", request("prompt_tokens"), ("first", request("cached_tokens"), 0)), named("request_prefill_s"))
     ),
     "output": (
         "where",
@@ -185,8 +186,8 @@ METRICS: dict[str, Metric] = {
     ),
     "prefill_rate": Metric(
         "Prefill rate",
-        "the median over ok requests of the prompt tokens not reported as cached, divided by the time to the first "
-        "token, which includes any wait in a queue",
+        "the median over ok requests of the prompt tokens not reported as cached, divided by the server's own "
+        "prefill time or, without that, the time to the first token",
         ("percentile", 50, named("request_prefill_rate")),
         "tok/s",
         0,

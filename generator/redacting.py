@@ -67,7 +67,8 @@ def redact(source: Path, target: Path, words: Sequence[str]) -> list[str]:
                 data = text.encode("utf-8", "surrogateescape")
                 kinds = Counter(kind for _, kind, _ in found)
                 changes.append(
-                    f"{renamed}: {', '.join(f'{count} × {kind}' for kind, count in kinds.items())}, from line {found[0][0]}"
+                    f"{renamed}: {', '.join(f'{count} × {kind}' for kind, count in kinds.items())}, "
+                    f"from line {found[0][0]}"
                 )
             (staged / renamed).parent.mkdir(parents=True, exist_ok=True)
             (staged / renamed).write_bytes(data)

@@ -13,7 +13,7 @@ H100 = ROOT / "kit" / "h100-operands"
 
 def rungkit(*args, status=0, stdin=None):
     result = CliRunner().invoke(main, [str(arg) for arg in args], input=stdin, catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    assert result.exit_code in (status if isinstance(status, tuple) else (status,)), result.output
     return result
 
 

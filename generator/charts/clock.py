@@ -57,7 +57,8 @@ def clock_chart(view: View) -> list[Block]:
     svg = draw(top, {"line": [{"x": end, "y": end} for end in ends], "points": points}, book.kit.simulated)
     data = [row for each in rows.values() for row in each]
     moves = [
-        f"{cell.name}: clock {Shown(book.verdicts.change(cell, 'busy_mhz')).text}, total rate {Shown(book.verdicts.change(cell, 'total_rate')).text}."
+        f"{cell.name}: clock {Shown(book.verdicts.change(cell, 'busy_mhz')).text}, "
+        f"total rate {Shown(book.verdicts.change(cell, 'total_rate')).text}."
         for group in groups[:MOST_GROUPS]
         for cell in group.compared[-2:]
     ]

@@ -27,7 +27,10 @@ def arm_legend(view: View, groups: list[Group], glyph: str = "●") -> list[tupl
 def omissions(groups: list[Group], drawn_points: int, points: int) -> str:
     if drawn_points == points and len(groups) <= MOST_GROUPS:
         return ""
-    return f" To stay light it draws {drawn_points:,} of {points:,} points, each drawn cell's extremes among them; the data has all."
+    return (
+        f" To stay light it draws {drawn_points:,} of {points:,} points, each drawn cell's extremes among them; "
+        "the data has all."
+    )
 
 
 def not_drawn(title: str, lacking: str) -> list[Block]:

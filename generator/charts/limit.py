@@ -13,11 +13,17 @@ from rungkit.generator.sections.view import View
 PANELS = {"total_rate": "Total rate", "total_rate_per_w": "Efficiency"}
 
 
-def _marks(by_limit: bool, limits_w: list[float]) -> Any:
+def _marks(by_limit: bool, points: list[Row]) -> Any:
     place: dict[str, Any] = {
-        "x": alt.X("arm:N", title=None, sort=None, axis=alt.Axis(labelAngle=0, labelLimit=90, labelOverlap=True))
+        "x": alt.X(
+            "arm:N",
+            title=None,
+            sort=list(dict.fromkeys(point["arm"] for point in points)),
+            axis=alt.Axis(labelAngle=0, labelLimit=90, labelOverlap=True),
+        )
     }
     if by_limit:
+        limits_w = sorted({point["limit_w"] for point in points})
         scale, axis = (
             alt.Scale(zero=False, nice=False, padding=16),
             alt.Axis(values=limits_w, labelOverlap=True, format="d"),
@@ -75,7 +81,7 @@ def limit_chart(view: View) -> list[Block]:
                     said += [f"{title} of {text}."] * (cell is group.cells[-1])
     header = alt.Header(labelOrient="top", labelAnchor="start", labelAngle=0, labelPadding=4)
     rows = alt.Row("panel:N", title=None, sort=list(PANELS.values()), header=header)
-    marks = _marks(by_limit, sorted({point["limit_w"] for point in points}) if by_limit else [])
+    marks = _marks(by_limit, points)
     top = marks.facet(row=rows, spacing=12).resolve_scale(y="independent")
     against = "the limit" if by_limit else "the arm"
     caption = (

@@ -74,6 +74,7 @@ def blocks_chart(view: View) -> list[Block]:
         _only("interval").mark_rule(color=INK, strokeWidth=1.2).encode(x, _ARM, x2="x2:Q"),
         _only("mean").mark_tick(color=INK, thickness=1.2, size=12, opacity=1).encode(x, _ARM, description="tip:N"),
     ]
+    data = data or [{"cell": cell.id, "change_pct": changes[cell].value} for cell in cells]
     caption = (
         f"Each dot is one block: the arm's {view.primary_label} against the baseline's beside it. The upright mark is "
         "their mean, with its interval. The grey band is what one pair of baseline rungs can stray by itself "
@@ -83,7 +84,7 @@ def blocks_chart(view: View) -> list[Block]:
         Chart(
             "blocks",
             "The paired blocks against the noise",
-            caption + omissions(groups, sum(mark["kind"] == "block" for mark in marks), len(data)),
+            caption + omissions(groups, sum(mark["kind"] == "block" for mark in marks), sum(map(len, pairs.values()))),
             " ".join(
                 [
                     "Dot plot of each block's change.",
@@ -91,7 +92,7 @@ def blocks_chart(view: View) -> list[Block]:
                 ]
             ),
             draw(_panels(layers), {"marks": marks}, book.kit.simulated),
-            data=data or [{"cell": cell.id, "change_pct": changes[cell].value} for cell in cells],
+            data=data,
         )
     ]
 

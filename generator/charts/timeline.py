@@ -1,5 +1,7 @@
 """Power, clock and temperature over time, thinned without losing a peak."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import altair as alt
@@ -47,6 +49,18 @@ def _stretches(times: Vector, bucket_s: float) -> Any:
     return np.cumsum(gaps_s > max(2 * bucket_s, 5 * float(np.median(gaps_s))))
 
 
+def _flagged(times: Vector, flags: Vector, start_s: float, bucket_s: float) -> Iterator[tuple[int, int, float]]:
+    """Runs of buckets with their share of flagged samples, rounded up to thirds so that one flag still shows."""
+    buckets = np.minimum((times - start_s) // bucket_s, BUCKETS - 1).astype(int)
+    shares = np.bincount(buckets, flags, BUCKETS) / np.maximum(1, np.bincount(buckets, minlength=BUCKETS))
+    first = 0
+    for thirds, run in groupby(np.ceil(3 * shares).tolist()):
+        last = first + len(list(run))
+        if thirds:
+            yield first, last, round(thirds / 3, 2)
+        first = last
+
+
 def timeline_chart(view: View) -> list[Block]:
     book, colours = view.book, arm_colours(view)
     rungs = sorted((r for cell in view.cells for r in cell.attempts if r.window_s > 0), key=lambda rung: rung.start_s)
@@ -74,12 +88,11 @@ def timeline_chart(view: View) -> list[Block]:
             stretch, kept = _stretches(times, bucket_s), thinned(times, values, bucket_s)
             sets[column] = [{"x": at(times[i]), "y": float(values[i]), "stretch": int(stretch[i])} for i in kept]
             data += [{"timestamp_utc": instant(times[i]), "reading": column, "value": float(values[i])} for i in kept]
-    times, flags = _joined(traces["throttle.csv"], "sw_power_cap", span_s)
-    flagged = np.unique((times[flags > 0] - span_s[0]) // bucket_s)
-    runs = np.split(flagged, np.flatnonzero(np.diff(flagged) > 1) + 1) if len(flagged) else []
     sets["flags"] = [
-        {"x": at(span_s[0] + run[0] * bucket_s), "x2": at(min(span_s[1], span_s[0] + (run[-1] + 1) * bucket_s))}
-        for run in runs
+        {"x": at(span_s[0] + first * bucket_s), "x2": at(span_s[0] + last * bucket_s), "share": share}
+        for first, last, share in _flagged(
+            *_joined(traces["throttle.csv"], "sw_power_cap", span_s), span_s[0], bucket_s
+        )
     ]
     limits = {rung: sum((rung.limits_w or cell.limits_w).values()) for cell in view.cells for rung in cell.attempts}
     levels: dict[float, list[Row]] = {}
@@ -109,9 +122,12 @@ def timeline_chart(view: View) -> list[Block]:
     ]
     legend = arm_legend(view, view.groups, "▮") if banded else []
     legend += [(COLOURS[3], "━", "power limit")] * bool(sets["limits"]) + [
-        (FLAG_COLOUR, "▀", "power-cap flag set")
-    ] * bool(runs)
-    caption = "The whole sitting. A draw that runs flat along its limit, with the clock pulled down beneath it, is a limit that binds."
+        (FLAG_COLOUR, "▀", "power-cap flag (paler: less often)")
+    ] * bool(sets["flags"])
+    caption = (
+        "The whole sitting. A draw that runs flat along its limit, with the clock pulled down beneath it, "
+        "is a limit that binds."
+    )
     caption += " Shading marks each rung's window." * bool(banded)
     caption += " Watts are summed over the cards, clocks averaged, and the temperature is the hottest card's." * any(
         len(each) > 1 for each in cards
@@ -147,6 +163,7 @@ def _strip(column: str, length: float, x_title: str | None) -> Any:
             0, chart("rungs").mark_rect(opacity=0.28).encode(x, x2="x2:Q", color=literal("colour"), description="tip:N")
         )
         layers.append(chart("limits").mark_rule(color=COLOURS[3], strokeWidth=1.2).encode(x, y, x2="x2:Q"))
-        layers.append(chart("flags").mark_rule(color=FLAG_COLOUR, strokeWidth=3).encode(x, x2="x2:Q", y=alt.value(-3)))
+        flags = chart("flags").mark_rule(color=FLAG_COLOUR, strokeWidth=3)
+        layers.append(flags.encode(x, x2="x2:Q", y=alt.value(-3), opacity=alt.Opacity("share:Q", scale=None)))
     heading = alt.Title(title, anchor="start", color=INK, fontSize=12, offset=4, frame="group")
     return alt.layer(*layers).properties(width=WIDTH, height=height, title=heading)

@@ -46,7 +46,8 @@ KINDS = {
     "not-interleaved": Kind(
         "warning",
         "The arms did not take turns",
-        "Anything that drifted between them, such as heat, counts as the arm's effect, and no interval allows for that.",
+        "Anything that drifted between them, such as heat, counts as the arm's effect, "
+        "and no interval allows for that.",
     ),
     "no-repeats": Kind(
         "warning",

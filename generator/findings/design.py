@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 from rungkit import stats
 from rungkit.generator.book import Book
@@ -100,8 +101,7 @@ def _mean_of(book: Book, cell: Cell, rungs: list[Rung], name: str, which: str) -
 
 
 def _rest_s(book: Book) -> dict[Rung, float]:
-    rungs = book.kit.rungs
-    return {rung: rung.start_s - before.end_s for before, rung in zip(rungs, rungs[1:], strict=False)}
+    return {rung: rung.start_s - before.end_s for before, rung in pairwise(book.kit.rungs)}
 
 
 def bimodal(book: Book, cell: Cell) -> Iterator[Finding]:

@@ -157,7 +157,7 @@ def _front(inputs: PageInputs, document: Document, books: dict[str, Book]) -> di
         "cards": card_names(book.kit) if book else None,
         "simulated": any(simulated),
         "words": words,
-        "minutes": max(1, math.ceil(words / WORDS_PER_MINUTE)),
+        "minutes": max(1, round(words / WORDS_PER_MINUTE)),
         "url": url,
         "image_url": f"{url or ''}{image}" if image else None,
     }

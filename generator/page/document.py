@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from markdown_it.token import Token
 from markupsafe import Markup, escape
@@ -226,7 +226,8 @@ class Document:
         try:
             if re.match(r"[A-Za-z][\w+.-]*:|//", path) or suffix not in IMAGE_TYPES:
                 raise Mistake(
-                    f"An image is a file beside the page, ending in {', '.join(IMAGE_TYPES)}: a page loads nothing from elsewhere."
+                    f"An image is a file beside the page, ending in {', '.join(IMAGE_TYPES)}: "
+                    "a page loads nothing from elsewhere."
                 )
             data = self.read_image(path)
         except Mistake as mistake:

@@ -97,5 +97,6 @@ class TypedNumbers:
         )
         yield (
             offset,
-            f'{typed} {unit} is a typed measurement. {advice}. Someone else\'s number is {{{{quoted "{typed} {unit}" from "SOURCE"}}}}.',
+            f"{typed} {unit} is a typed measurement. {advice}. "
+            f'Someone else\'s number is {{{{quoted "{typed} {unit}" from "SOURCE"}}}}.',
         )

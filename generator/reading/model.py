@@ -28,7 +28,7 @@ class Registration(Struct):
     negligible_pct: Percent = 0.5
     max_cost_pct: Percent = 2.0
     prediction: str | None = None
-    amendments: list[Amendment] = []  # noqa: RUF012 (msgspec copies it)
+    amendments: list[Amendment] = []
 
 
 class Job(NamedTuple):

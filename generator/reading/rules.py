@@ -102,9 +102,9 @@ def _check_gaps(rows: Rows, gpu: int, rung: Rung, sample_hz: float | None, fault
     gaps_s = np.diff(np.concatenate([[rung.start_s], rows["timestamp_utc"][own], [rung.end_s]]))
     period_s = 1 / sample_hz if sample_hz else float(np.median(gaps_s[1:-1])) if len(own) > 1 else 0
     allowed_s = max(GAP_PERIODS * period_s, GAP_FLOOR_S)
-    for index in np.flatnonzero(gaps_s > allowed_s + 1e-6):
+    for index in np.flatnonzero(gaps_s > allowed_s + 1e-6).tolist():
         kind = "starts late by" if index == 0 else "ends early by" if index == len(own) else "has a hole of"
-        line = rows.lines[own[min(index, len(own) - 1)]] if len(own) else 1
+        line = int(rows.lines[own[min(index, len(own) - 1)]]) if len(own) else 1
         message = (
             f"Card {gpu}'s trace {kind if len(own) else 'is absent for'} {gaps_s[index]:.1f} s; "
             f"at most {allowed_s:g} s is allowed. Measure this rung again, or mark it interrupted."

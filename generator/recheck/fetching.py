@@ -49,7 +49,9 @@ class _SameSite(urllib.request.HTTPRedirectHandler):
 
 
 def _too_large(name: str, most_bytes: int) -> RungkitError:
-    return RungkitError(f"{name} is over the limit of {most_bytes / 2**20:g} MiB. If you expect that, raise --max-mb.")
+    return RungkitError(
+        f"{name} is over the limit of {round(most_bytes / 2**20, 3):g} MiB. If you expect that, raise --max-mb."
+    )
 
 
 def _get(url: str, most_bytes: int) -> tuple[bytes, str]:

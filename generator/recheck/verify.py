@@ -9,6 +9,8 @@ A recipe is [operation, *arguments]. A value is a number, a list of numbers, or 
 the operations and no metric. It only reads, and exits with 1 if anything fails.
 """
 
+from __future__ import annotations
+
 import csv
 import hashlib
 import json
@@ -17,14 +19,17 @@ import operator
 import re
 import statistics
 import sys
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parent).resolve()
-failures = []
+RUNGS: dict[str, list[Rung]] = {}
+failures: list[str] = []
 
 
-def check_hashes(folder, complete):
+def check_hashes(folder: Path, complete: bool) -> None:
     listed = {"SHA256SUMS"}
     for line in filter(str.strip, (folder / "SHA256SUMS").read_text("utf-8-sig").splitlines()):
         digest, path = line[:64].lower(), folder / line[66:]
@@ -38,14 +43,14 @@ def check_hashes(folder, complete):
             failures.append(f"{path.relative_to(ROOT)}: not listed in SHA256SUMS")
 
 
-def utc(text, place):
+def utc(text: str, place: str) -> datetime:
     moment = datetime.fromisoformat(re.sub(r"\.\d+", lambda m: m[0][:7].ljust(7, "0"), text.replace("Z", "+00:00")))
     if moment.utcoffset() != timedelta(0):
         failures.append(f"{place}: {text} is not in UTC")
     return moment.replace(tzinfo=None)
 
 
-def read_rows(path):
+def read_rows(path: Path) -> dict[int, Any]:
     """A file's rows by line number."""
     lines = path.read_text("utf-8-sig").split("\n") if path.exists() else []
     if path.suffix == ".jsonl":
@@ -56,8 +61,10 @@ def read_rows(path):
 
 
 class Rung:
-    def __init__(self, folder, cards, excluded_lines):
-        self.summary, self.memo, self.ticks = json.loads((folder / "summary.json").read_text("utf-8-sig")), {}, {}
+    def __init__(self, folder: Path, cards: list[int], excluded_lines: list[int]) -> None:
+        self.summary = json.loads((folder / "summary.json").read_text("utf-8-sig"))
+        self.memo: dict[str, Any] = {}
+        self.ticks: dict[str, dict[datetime, Any]] = {}
         place = folder.relative_to(ROOT).as_posix()
         self.cards = cards if self.summary.get("gpus") is None else self.summary["gpus"]
         start, end = (self.summary[key] and utc(self.summary[key], place) for key in ("started_utc", "ended_utc"))
@@ -86,33 +93,33 @@ class Rung:
         deltas = folder / "throttle-delta.json"
         self.deltas = json.loads(deltas.read_text("utf-8-sig")) if deltas.exists() else []
 
-    def recipe(self, name):
+    def recipe(self, name: str) -> Any:
         if name not in self.memo:
             self.memo[name] = evaluate(PUBLISHED["recipes"][name], self)
         return self.memo[name]
 
-    def requests(self, column):
+    def requests(self, column: str) -> Any:
         return [row.get(column) for row in self.rows["raw.jsonl"].values()]
 
-    def edges(self, column):
+    def edges(self, column: str) -> Any:
         return [row.get(column) for row in self.rows["edges.jsonl"].values()]
 
-    def field(self, key, inner=None):
+    def field(self, key: str, inner: str | None = None) -> Any:
         value = self.summary.get(key)
         value = value.get(inner) if inner and value else None if inner else value
         return list(value.values()) if isinstance(value, dict) else value
 
-    def counter(self, name):
+    def counter(self, name: str) -> Any:
         ends = [(d["pre"], d["post"]) for d in self.deltas if d["counter"] == name and d["gpu"] in self.cards]
         return [None if None in (pre, post) or post < pre else post - pre for pre, post in ends] or None
 
-    def samples(self, file, column, across):
+    def samples(self, file: str, column: str, across: Any) -> Any:
         """One value a tick: a single card's, or the cards' sum, mean or max."""
         ticks = sorted(self.ticks.get(file, {}).items())
         if column == "time_s":
             return [(moment - ticks[0][0]).total_seconds() for moment, _ in ticks] or None
         cells = [[rows.get(card, {}).get(column, "").strip() for card in self.cards] for _, rows in ticks]
-        table = [[float(cell) if cell else None for cell in row] for row in cells]
+        table: Any = [[float(cell) if cell else None for cell in row] for row in cells]
         if not any(known(row) for row in table) or across not in ("sum", "mean", "max", *self.cards):
             return None
         if across in ("sum", "mean"):
@@ -120,14 +127,14 @@ class Rung:
         return [max(known(row), default=None) if across == "max" else row[self.cards.index(across)] for row in table]
 
 
-def select(kit, wanted):
+def select(kit: str, wanted: dict[str, Any]) -> list[Rung]:
     choices = {key: set(value) if isinstance(value, list) else {value} for key, value in wanted.items()}
     return [rung for rung in RUNGS[kit] if all(rung.summary[key] in each for key, each in choices.items())]
 
 
-def pairs(kit, base, arm, tags, column):
+def pairs(kit: str, base: Any, arm: Any, tags: dict[str, str], column: str) -> list[float]:
     """For each item that both selections ran, its mean in the second over its mean in the first."""
-    sides = [{}, {}]
+    sides: list[dict[Any, list[float]]] = [{}, {}]
     for side, wanted in zip(sides, (base, arm)):
         for row in (row for rung in select(kit, wanted) for row in rung.rows["raw.jsonl"].values()):
             usable = row["ok"] and not row["excluded"] and row.get("item") is not None and row[column]
@@ -136,18 +143,18 @@ def pairs(kit, base, arm, tags, column):
     return [mean(sides[1][item]) / mean(sides[0][item]) for item in sides[0] if item in sides[1]]
 
 
-def known(values):
+def known(values: Any) -> list[float]:
     return [value for value in (values if isinstance(values, list) else [values]) if value is not None]
 
 
-def mean(values):
+def mean(values: list[float]) -> float:
     return math.fsum(values) / len(values)
 
 
-def each(function, even_unknown=False):
+def each(function: Callable[..., Any], even_unknown: bool = False) -> Callable[..., Any]:
     """Apply to numbers, or position by position to lists. Anything with an unknown in it is unknown."""
 
-    def apply(*values):
+    def apply(*values: Any) -> Any:
         if lists := [value for value in values if isinstance(value, list)]:
             return list(map(apply, *(v if isinstance(v, list) else [v] * len(lists[0]) for v in values)))
         return function(*values) if even_unknown or None not in values else None
@@ -155,17 +162,17 @@ def each(function, even_unknown=False):
     return apply
 
 
-def over_known(function, least=1):
+def over_known(function: Callable[..., Any], least: int = 1) -> Callable[..., Any]:
     return lambda values: function(known(values)) if len(known(values)) >= least else None
 
 
-def where(condition, values):
+def where(condition: Any, values: Any) -> Any:
     if not isinstance(condition, list):
         return values if condition else None
     return [value for keep, value in zip(condition, values) if keep] if isinstance(values, list) else None
 
 
-def percentile(percent, values):
+def percentile(percent: float, values: Any) -> float | None:
     if not (ordered := sorted(known(values))):
         return None
     below, share = divmod(percent / 100 * (len(ordered) - 1), 1)
@@ -173,12 +180,12 @@ def percentile(percent, values):
     return low + (high - low) * share
 
 
-def area(times, values):
+def area(times: Any, values: Any) -> Any:
     points = [(t, v) for t, v in zip(times, values) if v is not None] if isinstance(values, list) else []
     return sum((t2 - t1) * (v1 + v2) / 2 for (t1, v1), (t2, v2) in zip(points, points[1:])) if points[1:] else None
 
 
-OPERATIONS = {
+OPERATIONS: dict[str, Callable[..., Any]] = {
     **{"+": each(operator.add), "-": each(operator.sub), "*": each(operator.mul), "abs": each(abs)},
     **{"<": each(operator.lt), "<=": each(operator.le), ">": each(operator.gt), ">=": each(operator.ge)},
     **{"==": each(operator.eq), "!=": each(operator.ne), "not": each(operator.not_)},
@@ -195,7 +202,7 @@ OPERATIONS = {
 }
 
 
-def evaluate(recipe, rung=None):
+def evaluate(recipe: Any, rung: Rung | None = None) -> Any:
     if not isinstance(recipe, list):
         return recipe
     name, *arguments = recipe
@@ -206,7 +213,7 @@ def evaluate(recipe, rung=None):
     return pairs(*arguments) if name == "pairs" else OPERATIONS[name](*(evaluate(each, rung) for each in arguments))
 
 
-def check_figure(name, figure):
+def check_figure(name: str, figure: dict[str, Any]) -> None:
     value, published = evaluate(figure["recipe"]), figure["value"]
     if value is not published and (
         None in (value, published) or not math.isclose(value, published, rel_tol=1e-9, abs_tol=1e-9)
@@ -219,7 +226,7 @@ def check_figure(name, figure):
 
 
 try:
-    PUBLISHED, RUNGS = json.loads((ROOT / "figures.json").read_text("utf-8")), {}
+    PUBLISHED = json.loads((ROOT / "figures.json").read_text("utf-8"))
     check_hashes(ROOT, complete=False)
     for kit, rules in PUBLISHED["kits"].items():
         check_hashes(ROOT / kit, complete=True)

@@ -166,7 +166,8 @@ def _moved_figures(listing: _Listing, figures: dict[str, Figure], same_build: bo
         elif was.verdict != now.verdict or not all(map(same_number, (was.low, was.high), now.bounds or (None, None))):
             yield (
                 id,
-                f"is published as {was.verdict} ({was.low} to {was.high}), but the rows give {now.verdict} {now.bounds or ''}",
+                f"is published as {was.verdict} ({was.low} to {was.high}), "
+                f"but the rows give {now.verdict} {now.bounds or ''}",
             )
         elif same_build and was.text != now.text:
             yield id, f"is printed as {was.text}, but the rows give {now.text}"
@@ -221,19 +222,22 @@ def verify(download: Download) -> Outcome:
             )
         redone = len(listing.figures.keys() & figures.keys())
         outcome.done += [
-            f"the hashes of {len(data.files):,} files, and every rule of {', '.join(f'the {b.kit.info.origin} {b.folder}/' for b in page.books)}"
+            f"the hashes of {len(data.files):,} files, "
+            f"and every rule of {', '.join(f'the {b.kit.info.origin} {b.folder}/' for b in page.books)}"
         ]
         outcome.done.append(f"{redone:,} figures with their intervals and verdicts, from the raw rows")
         if redone < len(listing.figures) and not same_build:
             outcome.not_done.append(
-                f"{len(listing.figures) - redone:,} figures that this build of rungkit does not make; verify.py has their recipes"
+                f"{len(listing.figures) - redone:,} figures that this build of rungkit does not make; "
+                "verify.py has their recipes"
             )
         if same_build:
             _compare_files(download, page, faults)
             outcome.done.append("the Markdown copy of the page, the charts' data and verify.py")
         else:
             outcome.not_done.append(
-                f"the wording and any number outside a link: another build of rungkit ({listing.generator.get('version')}) wrote the page"
+                "the wording and any number outside a link: "
+                f"another build of rungkit ({listing.generator.get('version')}) wrote the page"
             )
         _verify_html(download, page, figures, same_build, faults, outcome)
     outcome.errors = faults.errors()
@@ -262,7 +266,8 @@ def _verify_html(
             _compare_text(name, pieces[0], [text for _, text in pieces[1]], faults)
             if re.findall(rb"<svg.*?</svg>", published) != re.findall(rb"<svg.*?</svg>", page.files[name]):
                 outcome.not_done.append(
-                    "the charts' lines and axes, which are drawn differently here (their tooltips and data were checked)"
+                    "the charts' lines and axes, "
+                    "which are drawn differently here (their tooltips and data were checked)"
                 )
         elif published != page.files[name]:
             lines = [each.decode("utf-8", "replace").splitlines() for each in (published, page.files[name])]

@@ -14,6 +14,7 @@ from rungkit.generator.prose import (
     Paragraph,
     Phrase,
     Strong,
+    bare,
     counted,
     joined,
     phrase,
@@ -43,10 +44,11 @@ def _verdict(view: View, group: Group, cell: Cell) -> Phrase:
         return say("{} no rung ran to its end.", at)
     if change.value is None:
         return say("{} the change in {} is unknown.", at, label)
+    levels = say("{} against {}", bare(change.parts[1]), change.parts[0])
     match change.verdict:
         case "lower" | "higher" as direction:
-            size = Shown(change, magnitude=True)
-            return say("{}, {} was {} {} than {} ({}).", at, label, size, direction, against, _evidence(change))
+            size, template = Shown(change, magnitude=True), "{}, {} was {} {} than {} ({}): {}."
+            return say(template, at, label, size, direction, against, _evidence(change), levels)
         case "negligible":
             return say("{}, {} moved {}: real, and too small to matter ({}).", at, label, change, _evidence(change))
         case "no-change":
@@ -54,7 +56,7 @@ def _verdict(view: View, group: Group, cell: Cell) -> Phrase:
             template = "{}, no change in {} was detected. That is not a result: the data fit anything from {} to {}."
             return say(template, at, label, low, high)
         case "unrepeated":
-            return say("{}, {} read {}.", at, label, change)
+            return say("{}, {} read {}, or {}.", at, label, levels, change)
     reason = change.judgement.reason if change.judgement else None
     return say("{}, {} read {}, because {}.", at, label, change, reason or "")
 
@@ -64,21 +66,22 @@ def _mechanism(view: View, cell: Cell) -> Phrase:
     verdicts = view.book.verdicts
     moved = {"the busy draw": verdicts.of(cell, "busy_w").delta, "the clock": verdicts.change(cell, "busy_mhz")}
     parts = [
-        say("{} moved {}", name, figure)
+        say("{} {} by {}", name, "fell" if figure.value < 0 else "rose", Shown(figure, magnitude=True))
         for name, figure in moved.items()
         if figure.value and figure.verdict in ("lower", "higher", "unrepeated")
     ]
-    return say("There {}.", joined(parts)) if parts else ()
+    return say("Alongside, {}.", joined(parts)) if parts else ()
 
 
-def _unrepeated(view: View, changes: list[Figure]) -> Phrase:
-    judgement = next((each.judgement for each in changes if each.verdict == "unrepeated"), None)
-    if judgement is None:
-        return ()
-    opening = "With one rung an arm that is an observation, not a result"
-    if judgement.floor is None:
-        return (f"{opening}, and the kit has no repeats from which to borrow a noise floor.",)
-    return say(f"{opening}; the noise floor, borrowed from another cell's repeats, is {{}}.", judgement.floor)
+def _unrepeated(changes: list[Figure]) -> list[Block]:
+    once = [each.judgement for each in changes if each.judgement and each.verdict == "unrepeated"]
+    if not once:
+        return []
+    opening = "An unrepeated change comes from one rung an arm: it is an observation, not a result."
+    if floors := [each.floor for each in once if each.floor]:
+        widest = max(floors, key=lambda floor: floor.value or 0)
+        return [Paragraph(say(f"{opening} The noise floor, borrowed from another cell's repeats, is {{}}.", widest))]
+    return [Paragraph((f"{opening} The kit has no repeats from which to borrow a noise floor.",))]
 
 
 def _sweep(view: View, group: Group) -> Phrase:
@@ -126,7 +129,6 @@ def _group_summary(view: View, group: Group) -> Phrase:
             text.append(_mechanism(view, cell))
             if any(rung.jobs for rung in cell.rungs):
                 text.append(say("Job for job, the time moved {}.", jobs.job_cost(book.verdicts, cell)))
-    text.append(_unrepeated(view, [changes[cell] for cell in told]))
     if len(told) < len(changes):
         text.append(f"That is the largest of {len(changes)} changes; the table has the rest.")
     subjects = {group.name, *(cell.name for cell in told)}
@@ -142,14 +144,16 @@ def short_version(view: View) -> list[Block]:
     book = view.book
     too_short = {finding.cell for finding in view.findings("short-rung")}
 
-    def weight(group: Group) -> tuple[int, bool]:
-        verdicts = [_WEIGHT[book.verdicts.change(cell, book.primary).verdict] for cell in group.compared]
-        return min(verdicts, default=3), any(cell in too_short for cell in group.cells)
+    def weight(group: Group) -> int:
+        return min((_WEIGHT[book.verdicts.change(cell, book.primary).verdict] for cell in group.compared), default=3)
 
-    groups = sorted(view.main, key=weight)
-    blocks: list[Block] = [Paragraph(_group_summary(view, group)) for group in groups[:MOST_GROUPS]]
-    if rest := groups[MOST_GROUPS:]:
-        blocks.append(Paragraph(say("The tables also cover {}.", some([group.name for group in rest]))))
+    # A glimpse makes the headline only if it holds a result, or is all that there is.
+    sound = [group for group in view.main if weight(group) < 2 or too_short.isdisjoint(group.cells)]
+    told = sorted(sound or view.main, key=weight)[:MOST_GROUPS]
+    blocks: list[Block] = [Paragraph(_group_summary(view, group)) for group in told]
+    blocks += _unrepeated([book.verdicts.change(cell, book.primary) for group in told for cell in group.compared])
+    if rest := [group.name for group in view.main if group not in told]:
+        blocks.append(Paragraph(say("The tables also cover {}.", some(rest))))
     return blocks or [Paragraph(("The kit holds no finished rung under load, so there is nothing to conclude.",))]
 
 
@@ -188,7 +192,10 @@ def noise_floor(view: View) -> list[Block]:
             "No arm was repeated, so the noise floor is unknown and no difference on this page can be told from noise."
         )
     else:
-        text = "The same arm, run again, never gives quite the same number. How far it strays sets what a comparison can see."
+        text = (
+            "The same arm, run again, never gives quite the same number. "
+            "How far it strays sets what a comparison can see."
+        )
     borrowed = [say("{}: {}", each.subject, each.evidence) for each in view.findings("borrowed-floor")]
     lent: list[Block] = [
         Paragraph(("These cells have no floor of their own, only a borrowed one:",)),
@@ -279,7 +286,10 @@ def caveats(view: View) -> list[Block]:
     if view.findings("client-busy"):
         items.append(sentences([Strong("That latency is the server's alone."), "The measuring machine was busy."]))
     if book.verdicts.primary_comparisons > 1 or any(group.compared for group in view.main):
-        text = f"Only {METRICS[book.primary].label.lower()} is corrected for the number of comparisons; among the others, about one verdict in twenty may be chance."
+        text = (
+            f"Only {METRICS[book.primary].label.lower()} is corrected for the number of comparisons; "
+            "among the others, about one verdict in twenty may be chance."
+        )
         items.append(sentences([Strong("That every verdict weighs the same."), text]))
     items.append(phrase(Strong("Anything about output quality,"), " or about other cards, workloads or days."))
     return [Bullets(items)]

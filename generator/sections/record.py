@@ -30,11 +30,25 @@ from rungkit.kit.writing import SEAL
 MOST_LISTED = 12
 LONGEST_TEXT = 600
 TERMS = {
-    "Lane and arm": "A lane is a workload. An arm is a setting under test, and the baseline is the arm that the others are held against.",
-    "Rung and block": "A rung is one timed window of one arm; a block is one rung of every arm, back to back. Rungs are the repeats here, never the requests inside them.",
-    "Power limit": "A ceiling on a card's watts. The card keeps to it by lowering its SM clock, the speed of its compute cores.",
-    "Busy": f"A sample is busy when a card reports at least {BUSY_UTILISATION_PCT} % utilisation. Busy means leave out the gaps between requests.",
-    "Interval": "The range of changes that the data still allow, at 95 % confidence. A change counts as a result only if its interval excludes zero.",
+    "Lane and arm": (
+        "A lane is a workload. An arm is a setting under test, "
+        "and the baseline is the arm that the others are held against."
+    ),
+    "Rung and block": (
+        "A rung is one timed window of one arm; a block is one rung of every arm, back to back. "
+        "Rungs are the repeats here, never the requests inside them."
+    ),
+    "Power limit": (
+        "A ceiling on a card's watts. The card keeps to it by lowering its SM clock, the speed of its compute cores."
+    ),
+    "Busy": (
+        f"A sample is busy when a card reports at least {BUSY_UTILISATION_PCT} % utilisation. "
+        "Busy means leave out the gaps between requests."
+    ),
+    "Interval": (
+        "The range of changes that the data still allow, at 95 % confidence. "
+        "A change counts as a result only if its interval excludes zero."
+    ),
 }
 
 
@@ -121,6 +135,8 @@ def setup(view: View) -> list[Block]:
     entries += [
         (f"Arm {arm}", phrase(clipped(label))) for arm, label in labels.items() if len(label) > LONGEST_INLINE_LABEL
     ][:MOST_LISTED]
+    if "README.md" in book.kit.folder.files:
+        entries.append(("Notes", say("the kit's own {}", Link("README.md", f"data/{book.folder}/README.md"))))
     if info.credit:
         entries.append(("Credit", phrase(clipped(info.credit))))
     return [Terms(entries)]

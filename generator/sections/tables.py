@@ -7,7 +7,7 @@ from rungkit.generator.book import Book
 from rungkit.generator.cells import Cell, display_name
 from rungkit.generator.figure import Figure, Shown
 from rungkit.generator.metrics import METRICS
-from rungkit.generator.prose import Aside, Block, Column, Phrase, Sayable, Table, bare, counted, phrase, say
+from rungkit.generator.prose import Aside, Block, Column, Paragraph, Phrase, Sayable, Table, bare, counted, phrase, say
 from rungkit.generator.sections.view import View
 
 Field = tuple[Column, Callable[[Cell], Sayable]]
@@ -127,7 +127,7 @@ def latency(view: View) -> list[Block]:
         if _has_tokens(book, cells):
             first = [metric_field(book, cells, name, compare=True) for name in ("ttft_p50_ms", "ttft_p95_ms")]
             if book.has("ttft_p50_ms", cells):
-                first.append(metric_field(book, cells, "timed_requests"))
+                fields[-1] = metric_field(book, cells, "timed_requests")
             if book.has("prefill_rate", cells):
                 first.append(metric_field(book, cells, "prefill_rate"))
             fields = first + fields
@@ -179,6 +179,8 @@ def cards(view: View) -> list[Block]:
 
 def flags(view: View) -> list[Block]:
     book = view.book
+    if not (book.has("flag_samples", view.cells) or book.has("counter_s", view.cells)):
+        return [Paragraph(("Both are unknown here: the kit holds neither throttle flags nor the counter.",))]
     return [
         lane_table(
             book,
@@ -197,28 +199,29 @@ def flags(view: View) -> list[Block]:
 
 
 def noise(view: View) -> list[Block]:
-    book = view.book
+    book, tables = view.book, list[Block]()
 
-    def row(cell: Cell, name: str, runs: int) -> list[Phrase]:
-        figures = (
-            book.measure(cell, "rungs"),
-            book.spread(cell, name),
-            book.floor(cell, name),
-            book.floor(cell, name, runs),
-        )
-        return [phrase(cell.name, Aside((METRICS[name].label.lower(),))), *(phrase(bare(each)) for each in figures)]
+    def spread_fields(name: str, of: str) -> list[Field]:
+        return [
+            (Column(f"Spread of {of}", "CV, %"), lambda cell: bare(book.spread(cell, name))),
+            (Column("Its floor", "%"), lambda cell: bare(book.floor(cell, name))),
+        ]
 
-    rows = [
-        row(cell, name, runs)
-        for group in view.main
-        for cell in group.cells
-        for name in dict.fromkeys((book.primary, "stream_rate"))
-        if (runs := len(book.series(cell, name))) > 1
-    ]
-    columns = [Column("Cell", numeric=False), Column("Rungs"), Column("Spread", "CV, %")]
-    columns += [Column("Floor, one rung an arm", "%"), Column("Floor, as run", "%")]
-    note = "A floor is the smallest difference that so many rungs can show: 2 × CV × √(2/n). Pairing often sees less."
-    return [Table("The same arm, repeated", columns, rows, (note,))] if rows else []
+    def as_run(cell: Cell) -> Shown:
+        return bare(book.floor(cell, book.primary, len(book.series(cell, book.primary))))
+
+    note = (
+        "A floor is the smallest difference that one rung an arm can show: 2 × CV × √2. As run, it is that over the "
+        "root of the number of rungs. Pairing often sees less."
+    )
+    for cells in view.by_lane(view.main):
+        if repeated := [cell for cell in cells if len(book.series(cell, book.primary)) > 1]:
+            fields = [metric_field(book, cells, "rungs"), *spread_fields(book.primary, view.primary_label)]
+            fields.append((Column("As run", "%"), as_run))
+            if book.primary != "stream_rate" and book.has("stream_rate", repeated):
+                fields += spread_fields("stream_rate", "rate per stream")
+            tables.append(lane_table(book, "The same arm, repeated", repeated, fields, "" if tables else note))
+    return tables
 
 
 def pairs(view: View) -> list[Block]:

@@ -27,7 +27,8 @@ def write_out(files: dict[str, bytes], folder: Path) -> None:
     tops = {name.partition("/")[0] for name in files}
     if foreign := sorted(tops & present - ours):
         raise RungkitError(
-            f"{folder / foreign[0]} was not written by rungkit, and would be replaced. Move it, or choose another folder."
+            f"{folder / foreign[0]} was not written by rungkit, and would be replaced. Move it, "
+            "or choose another folder."
         )
     folder.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".rungkit-", dir=folder))

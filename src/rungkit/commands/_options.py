@@ -4,13 +4,20 @@ from pathlib import Path
 
 import click
 
+
+def _percent(text: str) -> float:
+    if not 0 <= (percent := float(str(text).rstrip("% "))) <= 100:
+        raise ValueError("it must lie between 0 and 100.")
+    return percent
+
+
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 kit_argument = click.argument("kit", type=FOLDER)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value and nothing else.")
 max_cost_option = click.option(
     "--max-cost",
     "max_cost_pct",
-    type=lambda text: click.FloatRange(0, 100).convert(str(text).rstrip("% "), None, None),
+    type=_percent,
     metavar="PERCENT",
     help="The most that a recommended limit may cost.  [default: the plan's, or 2]",
 )

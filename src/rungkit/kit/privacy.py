@@ -95,7 +95,7 @@ def _addresses(text: str, lowered: str) -> Iterator[Leak]:
 
 
 def _url_hosts(text: str) -> Iterator[Leak]:
-    """A link to a public site is a citation; a bare name, a private suffix, a port or an API's path is somebody's server."""
+    """A public site is a citation; a bare name, a private suffix, a port or an API's path is somebody's server."""
     for match in _URL_HOST.finditer(text):
         host = match["secret"].rstrip(".").lower()
         if host != "localhost" and not host.replace(".", "").isdigit():

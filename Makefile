@@ -1,0 +1,51 @@
+# Every target makes .venv first, from the pinned versions in requirements.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+RUNGKIT := $(BIN)/rungkit
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help site bench demo serve test lint perf
+
+help: .venv/.installed ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+
+site: .venv/.installed ## Check the kits in kit/, and build site/public/
+	$(RUNGKIT) site $(ARGS)
+
+bench: .venv/.installed $(if $(URL)$(PLAN)$(findstring --url,$(ARGS))$(findstring --simulate,$(ARGS)),,.venv/.torch) ## Measure into a new folder in kit/ (URL=, LIMITS=, PLAN=, ARGS=)
+	$(RUNGKIT) bench $(if $(PLAN),"$(PLAN)") $(if $(URL),--url "$(URL)") $(if $(LIMITS),--limits "$(LIMITS)") $(ARGS)
+
+demo: .venv/.installed ## Bench a simulated card and server, and render the page; needs no GPU
+	rm -rf build/demo
+	$(RUNGKIT) bench --simulate -o build/demo/kit
+	$(RUNGKIT) report build/demo/kit -o build/demo/page
+
+serve: .venv/.installed ## Preview the site on loopback, rebuilding on every save
+	$(RUNGKIT) serve $(ARGS)
+
+test: .venv/.developing ## Run the tests
+	$(BIN)/pytest --quiet --numprocesses 4 --dist worksteal $(ARGS)
+
+lint: .venv/.developing ## Run ruff on all code and mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+perf: .venv/.developing ## Measure rungkit beside its peers, which it installs outside the checkout
+	$(BIN)/python perf/run.py $(ARGS)
+
+.venv/.installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rungkit needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --requirement requirements.txt
+	$(PIP) --no-deps --editable .
+	@touch $@
+
+.venv/.developing: requirements-dev.txt .venv/.installed
+	$(PIP) --requirement requirements-dev.txt
+	@touch $@
+
+.venv/.torch: requirements-torch.txt .venv/.installed
+	@echo "The built-in lanes need PyTorch, which can be a download of several GB."
+	$(PIP) --requirement requirements-torch.txt
+	@touch $@

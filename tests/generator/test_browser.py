@@ -1,0 +1,110 @@
+"""The page in a real Chromium."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from kits import two_limits
+from running import H100, ROOT, rungkit
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+PAGES = [
+    "h100-operands/index.html",
+    "bench/index.html",
+    "index.html",
+    "bench/data/index.html",
+    "bench/figures/main~c1~450W.html",
+]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+
+    root = tmp_path_factory.mktemp("browser")
+    shutil.copytree(ROOT / "site", root / "site", ignore=shutil.ignore_patterns("public"))
+    shutil.copytree(H100, root / "kit" / H100.name)
+    two_limits(root / "kit/bench", labels={"main": "averylonglanenamewithnospacesinit" * 2})
+    rungkit("site", root / "site")
+    return root / "site/public"
+
+
+@pytest.fixture
+def visit(site):
+    """Opens a page from its files with the network off, and holds it to asking for nothing outside the site."""
+    requested, errors = [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+
+        def open_page(name, **options):
+            page = browser.new_context(offline=True, **options).new_page()
+            page.on("request", lambda request: requested.append(request.url))
+            page.on("pageerror", lambda error: errors.append(error))
+            page.goto((site / name).as_uri())
+            return page
+
+        yield open_page
+        browser.close()
+    assert requested
+    assert [url for url in requested if not url.startswith(site.as_uri())] == []
+    assert errors == []
+
+
+def test_every_chart_shows_and_a_number_is_a_link_without_javascript(visit):
+    page = visit(PAGES[0], java_script_enabled=False)
+    charts = page.locator("figure svg").all()
+    assert len(charts) == 5
+    for chart in charts:
+        assert chart.is_visible()
+        assert min(chart.bounding_box()["width"], chart.bounding_box()["height"]) > 150
+        assert chart.locator("path > title").count() > 5
+    page.locator("td a.f", has_text="814.2").first.click()
+    expect(page.locator(":target")).to_contain_text("814.2 TFLOP/s")
+
+
+def test_the_popover_works_by_keyboard(visit):
+    page = visit(PAGES[0])
+    number, popover = page.locator("td a.f", has_text="447.7").first, page.get_by_role("dialog")
+    number.focus()
+    page.keyboard.press("Enter")
+    expect(popover).to_be_focused()
+    expect(popover).to_contain_text("486 busy samples")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.href").endswith(
+        "h100-operands/data/kit/rungs/matmul-zeros-c1-b1/power.csv"
+    )
+    page.keyboard.press("Escape")
+    expect(popover).to_be_hidden()
+    expect(number).to_be_focused()
+
+
+def test_nothing_scrolls_sideways_on_a_phone(visit):
+    too_wide = (
+        "[...document.querySelectorAll('html, .scroll, pre, "
+        "[popover]')].filter(e => e.scrollWidth > e.clientWidth).length"
+    )
+    for name in PAGES[::-1]:
+        page = visit(name, viewport={"width": 375, "height": 700})
+        assert page.evaluate(too_wide) == 0, name
+    page.locator("td a.f").last.click()
+    expect(page.get_by_role("dialog")).to_be_in_viewport(ratio=1)
+    assert page.evaluate(too_wide) == 0
+
+
+@pytest.mark.skipif("RUNGKIT_TEST_AXE" not in os.environ, reason="RUNGKIT_TEST_AXE is not set")
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 375)])
+def test_axe_finds_nothing_serious(visit, scheme, width):
+    for name in PAGES:
+        page = visit(name, color_scheme=scheme, viewport={"width": width, "height": 800})
+        if page.locator("a.f").count():
+            page.locator("a.f").first.click()
+            expect(page.get_by_role("dialog")).to_be_visible()
+        page.add_script_tag(path=os.environ["RUNGKIT_TEST_AXE"])
+        found = page.evaluate("axe.run({resultTypes: ['violations'], preload: false})")["violations"]
+        assert [
+            (each["id"], each["nodes"][0]["html"]) for each in found if each["impact"] in ("serious", "critical")
+        ] == [], name

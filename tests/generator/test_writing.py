@@ -1,0 +1,298 @@
+"""What an author can put in a page."""
+
+import re
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from kits import KitWriter, seal, two_limits, write
+from pages import Html, absent, broken_links, built, reader_script, refusal
+from running import rungkit
+
+A, B = "main/c1/600W", "main/c1/450W"
+PIXEL = bytes.fromhex("47494638396101000100000000002c00000000010001000002024401003b")
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        (f"{B}/busy_w", "450.0 W"),
+        (f" {B}/busy_w | 0 | bare ", "450"),
+        (f"{B}/busy_w/delta | abs", "130.0 W"),
+        (f"{B}/total_rate/change | interval", "−2.0 % (interval −2.2 to −1.8 %)"),
+        (f"{A}/busy_w - {B}/busy_w", "130.0 W"),
+        (f"100 * ({B}/busy_w / {A}/busy_w - 1) | unit % | signed | 1", "−22.4 %"),
+        (f"count({A}, busy and power_w >= 450)", "120"),
+        (f"count({B}, flagged)", "120"),
+        (f"change({B}/busy_w, {A}/busy_w)", "+28.9 %"),
+        ("kit/rung/main-600W-c1-b1/total_rate", "100.2 tok/s"),
+        (f"{B}/ttft_p50_ms/change", "0.0 % (no change detected)"),
+        (f"{B}/ttft_p50_ms/delta | bare", "0.0 (no change detected)"),
+        (f"{B}/peak_c/change * 2", "0.0 % (not comparable)"),
+        (f"{B}/peak_c - {A}/peak_c", "0 °C (not comparable)"),
+        (f"{A}/peak_c + {B}/peak_c", "120 °C"),
+        ('quoted "94.6 tok/s" from "a data sheet"', "94.6 tok/s (a data sheet)"),
+    ],
+)
+def test_a_figure_prints_in_prose_headings_and_tables(write_page, written, read):
+    slot = "{{" + written + "}}"
+    page = write_page(f"## Is {slot} so?\n\nIt is *{slot}*;\n\n| a |\n|---|\n| ({slot}) |")
+    text = built(page).text
+    assert not absent(text, f"Is {read} so?", f"It is {read};", f"({read})")
+    assert f"It is *{read}*" in (page.parent / "public/post/index.md").read_text().replace("“", "").replace("”", "")
+    assert reader_script(page.parent / "public/post/data").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        (f"{B}/busy_watts", f"Nearest: {B}/busy_w"),
+        (f"{A}/busy_w-{B}/busy_w", "spaces"),
+        (f"{A}/busy_w + {A}/peak_c", "adds or subtracts W and °C"),
+        (f"{A}/busy_w | unit MHz", "keeps its own unit"),
+        (f"{A}/busy_w | loud", "no option"),
+        ("586.5 | unit W", "typed number"),
+        (f"other:{A}/busy_w", "kits.other"),
+        (f"count({A}, watts > 3)", "power_w"),
+        ("table result", "table results"),
+        ("table results", "paragraph of its own"),
+        ("''.__class__.__mro__", "A page can use"),
+        ("__import__('os').system('true')", "A page can use"),
+        ("(" * 290 + "1" + ")" * 290, "Can't read"),
+        ('quoted "94.6 tok/s"', "name of its source"),
+        ("", "Can't read"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file_and_line(write_page, written, words):
+    output = refusal(write_page(f"One {{{{{A}/busy_w +\n{A}/busy_w}}}}.\n\nTwo\nand {{{{{written}}}}}."))
+    assert "post.md:9: " in output
+    assert words in output
+
+
+def test_code_and_escapes_are_left_alone_and_no_template_runs(write_page):
+    html = built(
+        write_page(
+            "`{{no/such}} 586 W` and \\{{this}} and {% raw %}{# x #}\n\n```\n{{nor/this}} 12 ms\n```\n\n<b>bold</b>"
+        )
+    )
+    assert "{{no/such}} 586 W and {{this}} and {% raw %}{# x #} {{nor/this}} 12 ms <b>bold</b>" in html.text
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *(
+            "580 W",
+            "580W",
+            "**580** W",
+            "580&nbsp;W",
+            "580\nW",
+            "a 580-watt draw",
+            "580,0 W",
+            "580 to 600 W",
+            "1,800 MHz",
+        ),
+        *("60 °C", "60℃", "2%", "−2.0 %", "2 per cent", "100 ms", "5.8 J", "98 tok/s", "98 tokens per second"),
+        *("[580 W](#top)", "![580 W](x.gif)", "# 580 W", "x[^1]\n\n[^1]: 580 W", "| Draw (W) |\n|---|\n| 580 |"),
+    ],
+)
+def test_a_typed_measurement_fails_the_build(write_page, typed):
+    assert "[typed-number]" in refusal(write_page(typed))
+
+
+def test_the_matching_figure_is_suggested_at_the_right_line(write_page):
+    output = refusal(write_page("Fine.\n\nStill fine,\nbut it drew 580 W."))
+    assert re.search(rf"post.md:8: .*Write {{{{{A}/busy_w}}}}", output)
+
+
+def test_a_title_may_hold_a_figure_but_no_typed_measurement(write_page):
+    page = write_page("Text.")
+    page.write_text(page.read_text().replace("A post", "It saves 130 W"))
+    assert "post.md:2: " in refusal(page)
+    page.write_text(page.read_text().replace("130 W", f"{{{{{A}/limit_w - {B}/limit_w}}}}"))
+    assert "<title>Simulated: It saves 150 W</title>" in built(page).source
+
+
+def test_settings_and_other_numbers_may_be_typed(write_page):
+    text = "From 600 to 450 W, under 3000 MHz, with a 95 % interval, 16 streams, 24 GB, an H100 and 3 workers in 2027."
+    assert text in built(write_page(text)).text
+
+
+def test_a_guard_fails_the_build_when_the_data_stop_supporting_it(write_page, kit):
+    page = write_page(
+        f'It never reaches the limit. {{{{require {A}/peak_w < 600 and verdict({B}/total_rate/change) == "lower"}}}}'
+    )
+    assert "It never reaches the limit. How to check" in built(page).text
+    power = kit / "rungs/main-600W-c1-b1/power.csv"
+    power.write_text(power.read_text().replace(",580,", ",601,", 1))
+    seal(kit)
+    assert re.search(r"post.md:5: error \[guard\].*peak_w is 601.0 W", refusal(page))
+
+
+def test_a_guard_on_an_unknown_figure_fails(write_page):
+    assert "can't be decided" in refusal(write_page(f"{{{{require not {A}/counter_j > 5}}}}"))
+
+
+def test_the_furniture_of_an_article(write_page):
+    body = (
+        "Opening.[^a]\n\n## First {#one}\n\n![A dot](dot.gif)\n\n## Second\n\n{{section glossary}}\n\n"
+        "Back to [the first](#one), or [the other page](other.md).\n\n::: "
+        "addendum 2027-02-03\nLater news.\n:::\n\n[^a]: A note."
+    )
+    page = write_page(body, 'published = 2027-01-20\nimage = "dot.gif"\n[glossary]\nPrefill = "Reading the prompt."\n')
+    write_page("Another.", name="other")
+    (page.parent / "dot.gif").write_bytes(PIXEL)
+    (page.parent / "site.toml").write_text('title = "Shelf"\nurl = "https://example.org/b"\n')
+    html = built(page)
+    assert [each["id"] for each in html.all("h2")] == ["one", "second", "how-to-check"]
+    assert not absent(
+        html.text,
+        "Contents First Second",
+        "Prefill Reading the prompt.",
+        "Addendum, 2027-02-03 Later news.",
+        "A note.",
+        "about 1 min",
+    )
+    cards = {each.get("property"): each.get("content") for each in html.all("meta")}
+    assert cards["og:url"] == "https://example.org/b/post/"
+    assert cards["og:image"].startswith("https://example.org/b/post/images/")
+    public = page.parent / "public"
+    assert broken_links(public) == []
+    titles = [each.text for each in ElementTree.parse(public / "feed.xml").iterfind("{*}entry/{*}title")]
+    assert titles == ["Addendum: Simulated: A post", "Simulated: A post"]
+    rungkit("verify", public / "post")
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "[x](#nowhere)",
+        "[x](missing.md)",
+        "[x](/post/)",
+        "![x](https://example.org/x.png)",
+        "![x](../outside.gif)",
+        "![x](linked.gif)",
+    ],
+)
+def test_a_broken_or_outside_link_fails_the_build(write_page, tmp_path, link):
+    page = write_page(link)
+    (tmp_path / "outside.gif").write_bytes(PIXEL)
+    (page.parent / "linked.gif").symlink_to(tmp_path / "outside.gif")
+    assert "post.md:5: " in refusal(page)
+
+
+def test_a_second_kit_is_never_pooled_and_comparing_with_it_is_judged(write_page, tmp_path):
+    KitWriter(tmp_path / "kit/later", gpus=[{"gpu": 0, "name": "Other card"}]).blocks({"600W": {"rate": 90}}).done()
+    body = (
+        f"{{{{later:{A}/total_rate}}}}, "
+        f"{{{{later:{A}/total_rate - {A}/total_rate}}}}.\n\n{{{{table results | kit later}}}}"
+    )
+    page = write_page(body, 'kits.later = "../kit/later"\n')
+    assert "90.0 tok/s, −10.0 tok/s (not comparable)." in built(page).text
+    assert sorted(path.name for path in (page.parent / "public").iterdir() if path.is_dir()) == ["post"]
+    assert reader_script(page.parent / "public/post/data").returncode == 0
+    rungkit("verify", page.parent / "public/post/kit.zip")
+
+
+def test_a_kit_that_no_page_names_gets_a_report(write_page, tmp_path):
+    two_limits(tmp_path / "kit/spare")
+    page = write_page("Text.")
+    built(page)
+    assert "spare/index.html" in [each["href"] for each in Html(page.parent / "public/index.html").all("a")]
+
+
+def test_an_exclusion_needs_a_cause_keeps_the_rows_and_is_listed(write_page):
+    rung, lines = (
+        '[[exclude]]\nrung = "main-600W-c1-b1"\n',
+        '[[exclude]]\nrung = "main-450W-c1-b2"\nlines = [1, 2]\ncause = "A cold start."\n',
+    )
+    assert "cause" in refusal(write_page("Text.", rung))
+    page = write_page(
+        f"{{{{{A}/rungs}}}} rungs, {{{{{B}/timed_requests}}}} timed.", f'{rung}cause = "A backup ran."\n{lines}'
+    )
+    text = built(page).text
+    assert not absent(text, "5 rungs, 22 timed.", "Rung main-600W-c1-b1: A backup ran.", "lines 1 and 2: A cold start.")
+    assert (page.parent / "public/post/data/kit/rungs/main-600W-c1-b1/raw.jsonl").exists()
+    assert reader_script(page.parent / "public/post/data").returncode == 0
+
+
+def test_the_prediction_is_shown_beside_the_outcome_unasked(write_page, kit):
+    write(
+        kit / "plan.toml",
+        'prediction = "It costs 5 %."\n[[amendments]]\ndate = 2027-01-03\ntext = "Two more blocks."\n',
+    )
+    seal(kit)
+    assert re.search(
+        "Predicted It costs 5 %. Amended 2027-01-03. Two more blocks.*Found .* 2.0 % lower",
+        built(write_page("Text.")).text,
+    )
+
+
+def test_a_page_as_windows_saves_it_is_the_same_page(write_page):
+    page = write_page(f"## Title {{#t}}\n\n{{{{{A}/busy_w}}}}\n\n{{{{table results}}}}")
+    clean = built(page).source
+    page.write_bytes(b"\xef\xbb\xbf\r\n" + page.read_bytes().replace(b"\n", b"\r\n"))
+    assert built(page).source == clean
+
+
+def test_a_misspelt_key_is_refused(write_page):
+    assert re.search("post.md:4: .*publised", refusal(write_page("Text.", "publised = 2027-01-20\n")))
+
+
+def test_init_drafts_a_page_that_builds_and_overwrites_nothing(kit, tmp_path):
+    rungkit("init", kit, "-o", tmp_path / "site")
+    page = tmp_path / "site/bench.md"
+    assert "as in 98.0 tok/s" in built(page).text
+    page.write_text("mine")
+    assert "Wrote" not in rungkit("init", kit, "-o", tmp_path / "site").output
+    assert page.read_text() == "mine"
+    assert (tmp_path / "plan.toml").exists()
+
+
+SCRAPS = [
+    "{{",
+    "}}",
+    "|",
+    "`",
+    "\n",
+    "\n\n",
+    " ",
+    "# ",
+    "- ",
+    "> ",
+    "[",
+    "](",
+    ")",
+    "(",
+    "!",
+    "*",
+    "\\",
+    "[^a]",
+    ": ",
+    "::: addendum",
+    ":::",
+]
+SCRAPS += [
+    "|a|\n|-|\n",
+    f"{A}/busy_w",
+    f"{{{{{B}/busy_w}}}}",
+    "{{table noise}}",
+    "count(",
+    "require ",
+    " / ",
+    "0",
+    "5 W",
+    "{#x}",
+    "&#983040;",
+    "\0",
+]
+
+
+@settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(SCRAPS), max_size=14))
+def test_no_page_gives_a_traceback(write_page, scraps):
+    page = write_page("".join(scraps))
+    result = rungkit("site", page.parent, status=(0, 1))
+    assert result.exit_code == 0 or "post.md:" in result.output
