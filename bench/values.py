@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 _NUMBER = r"(\d{1,9}(?:\.\d*)?|\.\d+)"
-_SECONDS_IN = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 
 
 class Limit(NamedTuple):
@@ -34,12 +34,12 @@ def limits(value: object) -> tuple[Limit, ...]:
 
 def seconds(value: object) -> float:
     text = str(value).strip().lower()
-    part = rf"{_NUMBER}\s*(h(?:our)?|m(?:in(?:ute)?)?|s(?:ec(?:ond)?)?)(?:(?<=\w\w\w)s)?\s*"
+    part = rf"{_NUMBER}\s*(hours?|minutes?|mins?|seconds?|secs?|[hms])(?![a-z])\s*"
     if re.fullmatch(_NUMBER, text):
         return float(text)
     if not re.fullmatch(f"(?:{part}){{1,3}}", text):
         raise ValueError(f'{value!r} is not a length of time: write seconds (90) or add a unit ("20m", "1h30m")')
-    return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in re.findall(part, text))
+    return sum(float(amount) * _SECONDS_IN[unit[0]] for amount, unit in re.findall(part, text))
 
 
 def percent(value: object) -> float:

@@ -1,0 +1,94 @@
+"""A real llama-server and a real Ollama, on the CPU. `.ci/servers` installs them and sets these tests' variables."""
+
+import os
+import statistics
+import subprocess
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+from benching import all_text, rows, summaries, wait_for
+
+from rungkit.bench.servers import free_url
+from rungkit.kit.privacy import find_leaks
+from running import figures_of, problems_of, rungkit
+
+SHORT = ("--gpus", "none", "--blocks", 1, "--timeout", 120)
+
+
+def installed(name):
+    if not os.environ.get(f"RUNGKIT_TEST_{name}"):
+        pytest.skip(f"RUNGKIT_TEST_{name} is not set")
+    return os.environ[f"RUNGKIT_TEST_{name}"]
+
+
+def llama_command(port):
+    model = ["-m", installed("GGUF"), "-c", "1024", "-np", "1", "-t", "1", "--offline"]
+    return [installed("LLAMA_SERVER"), *model, "--host", "127.0.0.1", "--port", port]
+
+
+@contextmanager
+def serving(command, url, env=None):
+    def answers():
+        assert process.poll() is None, "the server exited"
+        try:
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).status == 200
+        except OSError:
+            return False
+
+    process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        wait_for(answers)
+        yield
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def assert_agrees_with_the_server(kit, tmp_path):
+    """Both servers time from the first token to the last."""
+    own = statistics.median((row["output"] - 1) / row["server_decode_s"] for row in rows(kit) if row["ok"])
+    ours = figures_of(kit)["main/c1/as-found/stream_rate"]["value"]
+    print(f"stream_rate {ours:.2f} against the server's own {own:.2f}")
+    assert ours == pytest.approx(own, rel=0.03)
+    assert "prefix-cached" not in {problem["code"] for problem in problems_of(kit)}
+    rungkit("report", kit, "-o", tmp_path / "page")
+    assert (tmp_path / "page/index.html").exists()
+
+
+def test_llama_server(tmp_path):
+    url, kit = free_url(), tmp_path / "kit"
+    with serving(llama_command(url.split(":")[-1]), f"{url}/health"):
+        rungkit("bench", "--url", url, "--max-tokens", 96, "--prompt-tokens", 64, "-o", kit, *SHORT)
+    assert {(row["output"], row["cached_tokens"]) for row in rows(kit)} == {(96, 0)}
+    assert '"server": "llama.cpp' in (kit / "kit.json").read_text()
+    assert_agrees_with_the_server(kit, tmp_path)
+
+
+def test_ollama_and_its_queue(tmp_path):
+    url, kit, queued = free_url(), tmp_path / "kit", tmp_path / "queued"
+    own = {"OLLAMA_HOST": url, "OLLAMA_MODELS": installed("OLLAMA_MODELS"), "HOME": str(tmp_path)}
+    env = {**os.environ, **own, "OLLAMA_NO_CLOUD": "1", "OLLAMA_NUM_PARALLEL": "1"}
+    (tmp_path / "plan.toml").write_text(f'[[lanes]]\nkind = "ollama"\nurl = "{url}"\nrequest.options.num_thread = 1')
+    with serving([installed("OLLAMA"), "serve"], f"{url}/api/version", env):
+        rungkit("bench", tmp_path / "plan.toml", "--max-tokens", 64, "--prompt-tokens", 200, "-o", kit, *SHORT)
+        flags = ("--max-tokens", 12, "--prompt-tokens", 40, "--concurrency", "4")
+        rungkit("bench", tmp_path / "plan.toml", *flags, "-o", queued, *SHORT)
+    assert '"server": "Ollama' in (kit / "kit.json").read_text()
+    assert_agrees_with_the_server(kit, tmp_path)
+    assert "queueing" in {problem["code"] for problem in problems_of(queued)}
+
+
+def test_two_llama_server_settings_and_one_that_will_not_start(tmp_path):
+    arms = {"f16": "--cache-type-k f16", "q8": "--cache-type-k q8_0", "nonsense": "--cache-type-k q9_9"}
+    plan = f"[[lanes]]\nmax_tokens = 8\nprompt_tokens = 40\nserver.command = {llama_command('{port}')}\n"
+    plan += "".join(f'[[arms]]\nname = "{name}"\nserver.args = "{args}"\n' for name, args in arms.items())
+    (tmp_path / "plan.toml").write_text(plan)
+    kit = tmp_path / "kit"
+    rungkit("bench", tmp_path / "plan.toml", "-o", kit, *SHORT, "--blocks", 2, "--seconds", 1.5, "--settle", 0)
+    assert figures_of(kit)["main/c1/q8/total_rate/change"]["low"] is not None
+    (failed,) = [summary for summary in summaries(kit) if summary["status"] != "ok"]
+    assert failed["arm"] == "nonsense" and "q9_9" in failed["reason"]
+    assert not find_leaks(all_text(kit))
+    rungkit("report", kit, "-o", tmp_path / "page")
+    assert "q9_9" in (tmp_path / "page/index.html").read_text()

@@ -1,0 +1,72 @@
+import importlib.util
+import json
+import random
+import sys
+from collections import Counter
+
+import pytest
+from benching import summaries
+from fake_server import steady
+
+from rungkit.bench import schedule
+from running import ROOT, figures_of, problems_of, rungkit
+
+ARMS = '[[arms]]\nname = "a"\n[[arms]]\nname = "b"\n'
+
+
+@pytest.fixture(scope="module")
+def simulation():
+    spec = importlib.util.spec_from_file_location("schedules", ROOT / "perf/schedules.py")
+    sys.modules["schedules"] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_every_order_of_a_block_is_equally_likely_and_repeatable():
+    orders = [tuple(schedule.block_order("abc", 0, "main/c1", block)) for block in range(3000)]
+    assert len(Counter(orders)) == 6 and all(430 < count < 570 for count in Counter(orders).values())
+    assert orders[:9] == [tuple(schedule.block_order("abc", 0, "main/c1", block)) for block in range(9)]
+    assert orders[:9] != [tuple(schedule.block_order("abc", 1, "main/c1", block)) for block in range(9)]
+
+
+def test_drift_and_wander_rarely_fake_a_result_and_rarely_hide_one(simulation):
+    noise = simulation.CASES["wander and sag"]
+    assert simulation.tally(simulation.interleaved, noise, 0, 2000, 0).called_pct < 6
+    found = simulation.tally(simulation.interleaved, noise, 0.02, 2000, 0)
+    assert found.covered_pct >= 94 and found.called_pct >= 80
+    assert simulation.tally(simulation.resolving, noise, 0.02, 300, 0).called_pct >= 80
+
+
+def test_the_pilots_own_result_has_no_say_in_the_length():
+    chance = random.Random(0)
+    base, arm = ([chance.gauss(100, 1) for _ in range(6)] for _ in "ab")
+    sizes = [schedule.size_from_pilot({"a": base, "b": [k * rate for rate in arm]}, 0.01, 1, 999) for k in (1, 0.5)]
+    assert sizes[0].blocks == sizes[1].blocks > schedule.FEWEST_BLOCKS
+    assert schedule.size_from_pilot({"a": base, "b": arm}, 0.01, 4, 999).blocks > sizes[0].blocks
+
+
+def test_resolve_runs_the_blocks_that_its_pilot_fixed(bench, tmp_path):
+    (tmp_path / "plan.toml").write_text(ARMS)
+    said = bench(tmp_path / "plan.toml", "--resolve", "90%", "--seconds", 0.2, "--settle", 0)
+    blocks = json.loads((bench.kit / "schedule.json").read_text())["main/c1"]["blocks"]
+    assert f"resolving 90 % takes {blocks} blocks" in said
+    assert (len(summaries(bench.kit, "pilot")), figures_of(bench.kit)["kit/rungs"]["value"]) == (12, 2 * blocks)
+
+
+def test_a_budget_that_cannot_buy_the_resolution_says_so(bench, server, tmp_path):
+    server.script = lambda request: steady(request, random.uniform(0.001, 0.02))
+    (tmp_path / "plan.toml").write_text(ARMS)
+    said = bench(tmp_path / "plan.toml", "--resolve", "0.1%", "--budget", 8, "--seconds", 0.2, "--settle", 0)
+    assert "the budget can't buy 0.1 %" in said
+    assert 4 <= len(summaries(bench.kit)) <= 8 / 0.2
+
+
+def test_a_simulated_bench_needs_no_driver_and_names_its_own_kit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "rungkit.bench.nvml", None)
+    said = rungkit("bench", "--simulate", "--blocks", 2, "--seconds", 0.8, "--limits", "600,300", "--idle", 0).stdout
+    (kit,) = (tmp_path / "kit").iterdir()
+    assert kit.name.endswith("-simulated") and kit.name in said
+    assert json.loads((kit / "kit.json").read_text())["origin"] == "simulated"
+    assert figures_of(kit)["main/c8/300W/peak_w"]["value"] == pytest.approx(300, rel=0.02)
+    assert (kit / "noise-floor.md").exists() and all(found["severity"] != "error" for found in problems_of(kit))
