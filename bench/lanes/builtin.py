@@ -11,8 +11,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from msgspec import Meta
 
+from rungkit.bench.children import GRACE_S, last_words
 from rungkit.bench.lanes.base import ArmFailed, Context, Job, LaneSettings, Seconds, Workload
-from rungkit.bench.lanes.command import last_words
 from rungkit.errors import RungkitError
 from rungkit.kit.records import Scalar
 
@@ -81,7 +81,7 @@ class Worker:
             await self._children.stop(self._process)
             raise ArmFailed(f"PyTorch gave no answer in {self._timeout_s:g} s (see timeout_s)") from None
         if not line:
-            raise ArmFailed(f"PyTorch's process ended with status {status}{last_words(self._log, lines=1)}")
+            raise ArmFailed(f"PyTorch's process ended with status {status}{last_words(self._log)}")
         answer: Message = json.loads(line)
         return answer
 
@@ -96,7 +96,7 @@ class Worker:
         try:
             return await asyncio.shield(wave)
         except asyncio.CancelledError:
-            await asyncio.wait([wave])  # the card is busy until then, and the next rung may be an idle one
+            await asyncio.wait([wave], timeout=GRACE_S)  # the card is busy until then, and an idle rung may be next
             raise
 
     async def _wave(self, streams: int) -> Message:
@@ -161,7 +161,7 @@ class Builtin(Workload[B]):
     async def run(self, job: Job) -> None:
         """Streams are dealt to the cards in turn."""
         cards, streams = len(self._workers), max(self.context.streams, job.stream + 1)
-        if streams < cards:
+        if streams < cards and not job.warm_up:
             self.context.missing.add(f"Lane {self.context.lane} ran fewer streams than cards, so some cards were idle.")
         card = job.stream % cards
         wave = await self._workers[card].join_wave(len(range(card, streams, cards)))

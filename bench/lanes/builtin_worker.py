@@ -26,7 +26,7 @@ class Device:
         elif not torch.cuda.is_available():
             build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "a build without CUDA"
             sys.exit(
-                f"PyTorch {torch.__version__}, {build}, cannot use the card. Install a CUDA build that suits "
+                f"Error: PyTorch {torch.__version__}, {build}, cannot use the card. Install a CUDA build that suits "
                 "the driver, or run on the CPU with --gpus none."
             )
         else:  # cards before Ampere only emulate bfloat16
@@ -215,6 +215,6 @@ if __name__ == "__main__":
     try:
         serve()
     except torch.cuda.OutOfMemoryError:
-        sys.exit("The card ran out of memory. Free some, or lower the lane's layers, size or concurrency.")
+        sys.exit("Error: the card ran out of memory. Free some, or lower the lane's layers, size or concurrency.")
     except RuntimeError as error:  # CUDA's errors end in lines of general advice
-        sys.exit(str(error).partition("\n")[0])
+        sys.exit("Error: " + str(error).partition("\n")[0])

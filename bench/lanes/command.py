@@ -6,22 +6,20 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from time import monotonic
 from typing import IO, Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta
 
+from rungkit.bench.children import command_of, last_words
 from rungkit.bench.lanes.base import ArmFailed, Context, Job, JobFailed, LaneSettings, Seconds, Workload
-from rungkit.bench.registration import SECRET_NAME
 from rungkit.errors import RungkitError
 from rungkit.importer.cells import number_and_unit
 from rungkit.kit.records import Scalar
 
 MOST_OUTPUT_BYTES = 64 << 20
 MOST_COUNT = 1e15
-TAIL_BYTES = 4000
 WATCH_S = 0.25
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NUMBER_BEFORE, _NUMBER_AFTER = re.compile(r"\d[.,]?$"), re.compile(r"[.,]?\d")
@@ -39,23 +37,17 @@ class CommandSettings(LaneSettings, kw_only=True, frozen=True):
     timeout_s: Seconds = 600
 
 
-def last_words(log: IO[bytes], lines: int = 3) -> str:
-    """The end of what a process wrote, to follow a sentence about how it ended."""
-    size = os.fstat(log.fileno()).st_size
-    tail = os.pread(log.fileno(), TAIL_BYTES, max(0, size - TAIL_BYTES)).decode(errors="replace")
-    whole = _COLOURS.sub("", tail).splitlines()[size > TAIL_BYTES :]  # half a secret would not be recognised
-    said = " | ".join([" ".join(line.split()) for line in whole if line.strip()][-lines:])
-    return f": {said}" if said else ""
-
-
-def _words(key: str, given: str | list[str]) -> list[str]:
+def _argv(settings: CommandSettings) -> list[str]:
     try:
-        words = shlex.split(given) if isinstance(given, str) else given
+        argv = command_of(settings)
     except ValueError as error:
-        raise RungkitError(f"{key}: {str(error).lower()}") from None
-    if isinstance(given, str) and (syntax := _SHELL_SYNTAX.intersection(words)):
-        raise RungkitError(f'{key}: no shell runs it, so {min(syntax)!r} would do nothing. Write ["sh", "-c", "..."].')
-    return words
+        raise RungkitError(f"command: {str(error).lower()}") from None
+    typed = [word for part in (settings.command, settings.args) if isinstance(part, str) for word in part.split()]
+    if syntax := _SHELL_SYNTAX.intersection(typed, argv):
+        raise RungkitError(
+            f'command: no shell runs it, so {min(syntax)!r} would do nothing. Write ["sh", "-c", "..."].'
+        )
+    return argv
 
 
 class Command(Workload[CommandSettings]):
@@ -70,11 +62,7 @@ class Command(Workload[CommandSettings]):
         self.settings, context = settings, self.context
         if settings.url and not settings.server:
             raise RungkitError("a command lane takes no url: put it in the command")
-        if not (program := _words("command", settings.command)):
-            raise RungkitError("command: it is empty")
-        self.argv = program + _words("args", settings.args)
-        flags = [(flag, value) for flag, value in pairwise(self.argv) if flag.startswith("--")]
-        context.secrets |= {str(value) for name, value in (*settings.env.items(), *flags) if SECRET_NAME.search(name)}
+        self.argv = _argv(settings)
         try:
             self.pattern = re.compile(settings.pattern) if settings.pattern else None
         except re.error as error:
@@ -147,7 +135,7 @@ class Command(Workload[CommandSettings]):
     async def describe(self) -> Mapping[str, Scalar]:
         settings = self.settings
         facts: dict[str, Scalar] = {"command": shlex.join(self.argv)}
-        facts |= {f"env {name}": value for name, value in settings.env.items() if not SECRET_NAME.search(name)}
+        facts |= {f"env_{name}": value for name, value in settings.env.items()}
         if self.pattern:
             facts |= {"pattern": settings.pattern, "matches": settings.matches if self.pattern.groups else "counted"}
         return facts
