@@ -69,7 +69,7 @@ def command(files: tuple[str, ...], kit: Path, columns: tuple[str, ...], **optio
     from rungkit.generator.kit_notes import write_notes
     from rungkit.generator.reading.problems import printable
     from rungkit.importer.assembly import assemble
-    from rungkit.importer.output import kit_info, write_kit
+    from rungkit.importer.output import kit_info, write_runs, write_samples
     from rungkit.importer.readme import account
     from rungkit.importer.sources import Options, gather
 
@@ -87,17 +87,17 @@ def command(files: tuple[str, ...], kit: Path, columns: tuple[str, ...], **optio
     try:
         draft = staging / target.name
         draft.mkdir()
-        write_kit(assembly, info, draft)
-        lines, rungs = account(assembly, info), len(assembly.rungs)
-        del assembly
-        write_notes(draft)
+        write_runs(assembly, info, draft)
+        write_notes(draft)  # it reads the kit back, and needs none of the samples, which may be gigabytes
+        write_samples(assembly, info, draft)
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.exists():
             target.rmdir()
         draft.rename(target)
     finally:
         shutil.rmtree(staging)
-    click.echo("\n".join(map(printable, lines)))
+    rungs = len(assembly.rungs)
+    click.echo("\n".join(map(printable, account(assembly, info))))
     click.echo(
         f"\nWrote {rungs:,} rung{'s' * (rungs != 1)} to {kit}. Next: rungkit report {shlex.quote(str(kit))} -o page"
     )

@@ -92,15 +92,14 @@ def _sort_logs(order: Order, logs: list[Log], runs: list[Run]) -> tuple[list[Log
     return dated, unclaimed
 
 
-def _summarise(log: Log, cuts: list[Cut], unclaimed: list[Log], chosen: list[int] | None) -> bool:
+def _summarise(log: Log, cuts: list[Cut], logs: list[Log], chosen: list[int] | None) -> bool:
     """Set a log that cannot be cut beside the one run that it belongs to, or make a windowless rung of it."""
     cards = [card.gpu for card in log.cards if chosen is None or card.gpu in chosen]
     if not cards:
         raise log.source.error("it holds none of the cards that --gpus names.")
-    own = [
-        cut for cut in cuts if cut.run.labels.agrees_with(log.source.labels) and cut.run.source.kind != log.source.kind
-    ]
-    if len(own) == 1 and sum(own[0].run.labels.agrees_with(other.source.labels) for other in unclaimed) == 1:
+    sources = {each.source for each in logs}
+    own = [cut for cut in cuts if cut.run.source not in sources and cut.run.labels.agrees_with(log.source.labels)]
+    if len(own) == 1 and sum(own[0].run.labels.agrees_with(source.labels) for source in sources) == 1:
         if chosen is None and len(cards) > 1:
             raise _ask_for_cards(log.source, cards)
         add_power(own[0], log, cards, with_mean=False)
@@ -156,7 +155,7 @@ def assemble(order: Order) -> Assembly:
         elif run.rough_window:
             run.window = None
     cuts = [Cut(run) for run in runs]
-    lone = [log for log in unclaimed if not _summarise(log, cuts, unclaimed, chosen)]
+    lone = [log for log in unclaimed if not _summarise(log, cuts, logs, chosen)]
     timeline = timelines.merge(dated) if dated else None
     if timeline:
         cuts = _cut_to_windows(cuts, timeline, dated, chosen) + cut_lone_logs(lone, timeline, chosen)

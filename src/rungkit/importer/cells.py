@@ -28,6 +28,7 @@ _NUMBER = re.compile(
     r"(?P<sign>[-+−]?)(?P<digits>\d{1,3}(?:[ '’\u00a0\u202f]\d{3})+(?:[.,]\d+)?|[.,]?\d[\d.,]*)"
     r"(?P<exponent>[eE][-+]?\d+)?\s*(?P<unit>[^\d\s.,:+-][^\d]*)?"
 )
+_USUAL = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?) ?([A-Za-z%]*)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,])\d{3})(?:\1\d{3})*")
 _YES = {"1", "1.0", "active", "true", "yes", "y", "ok", "success", "successful", "completed", "200"}
 _NO = {"0", "0.0", "not active", "false", "no", "n", "error", "errored", "fail", "failed", "failure", "timeout"}
@@ -37,6 +38,11 @@ def is_unknown(cell: str) -> bool:
     """nvidia-smi puts every kind of missing value in brackets."""
     text = cell.strip().lower()
     return text in _UNKNOWN or (text.startswith("[") and text.endswith("]"))
+
+
+def is_comment(cell: str) -> bool:
+    """A spreadsheet's `#DIV/0!` or `#N/A` is a value gone wrong, and must not hide its row."""
+    return cell.startswith("#") and not re.match(r"#(?:[A-Z/0]+[!?]|N/A|\d{1,3}(?![\d.]))", cell)
 
 
 def decimal_mark(cells: Iterable[str], default: DecimalMark) -> DecimalMark:
@@ -81,9 +87,12 @@ def number_and_unit(cell: str, mark: DecimalMark) -> tuple[float, str]:
 
 def quantity(cell: str, mark: DecimalMark, units: Mapping[str, float], header_unit: str) -> float:
     """The cell in the unit that `units` scales to, or NaN when it is unknown."""
-    if is_unknown(cell):
+    if mark == "." and (usual := _USUAL.fullmatch(cell)):  # a counter's cells all differ, so this is the hot path
+        value, unit = float(usual[1]), usual[2].lower()
+    elif is_unknown(cell):
         return math.nan
-    value, unit = number_and_unit(cell, mark)
+    else:
+        value, unit = number_and_unit(cell, mark)
     unit = unit or header_unit
     if unit not in units:
         wanted = " or ".join([name for name in units if name][:2]) or "a plain number"

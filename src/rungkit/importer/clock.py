@@ -1,6 +1,7 @@
 """Timestamps, and the zone that a stamp without one is read in."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import Literal
@@ -27,6 +28,7 @@ _DATE_AND_TIME = re.compile(
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>.*?)\s*(?P<year>(?<= )\d{4})?",
     re.IGNORECASE,
 )
+_PLAIN_STAMPS = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{1,6})?\n)++", re.ASCII)
 _DATE_FORMATS = (
     *("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
     *("%a %b %d %Y", "%a %d %b %Y", "%A %B %d %Y", "%A %d %B %Y"),
@@ -102,7 +104,7 @@ def _counted(text: str, mark: DecimalMark, unit_s: float) -> tuple[int, Clock]:
         raise ValueError("is not a time")
     for per_second in (1, 10**3, 10**6, 10**9):
         if _EARLIEST_S <= value / per_second < _LATEST_S:
-            if "e" in text.lower() and len(text) < 16:
+            if "e" in text.lower() and sum(map(str.isdigit, text.lower().partition("e")[0])) < 10:
                 raise ValueError("has lost its last digits. A spreadsheet rounds them on saving: use the original file")
             whole, part = divmod(value, per_second)
             return int(whole) * SECOND + round(part * SECOND / per_second), "utc"
@@ -125,6 +127,17 @@ def parse_stamp(cell: str, mark: DecimalMark = ".", unit_s: float = 1) -> tuple[
     if moment.tzinfo:
         return (moment - _EPOCH_UTC) // _MICROSECOND, "utc"
     return (moment - _EPOCH) // _MICROSECOND, "local"
+
+
+def plain_stamps(texts: Sequence[str]) -> Moments | None:
+    """Many zoneless stamps at once, if all are spelled as nvidia-smi or ISO 8601 spells them."""
+    joined = "\n".join(texts).replace("/", "-") + "\n"
+    if not _PLAIN_STAMPS.fullmatch(joined):
+        return None
+    try:
+        return np.array(joined.splitlines(), dtype="datetime64[us]").astype(np.int64)
+    except ValueError:
+        return None
 
 
 def _offsets(zone: tzinfo, local: int) -> tuple[int, int]:

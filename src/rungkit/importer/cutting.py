@@ -163,6 +163,12 @@ def _pieces(timeline: Timeline, window: Window, gpus: list[int]) -> list[Window]
     ]
 
 
+def _is_at(limit_w: float | None, timeline: Timeline, window: Window, gpus: list[int]) -> bool:
+    if limit_w is None or (limits := timeline.readings.get("power_limit_w")) is None:
+        return True
+    return not (np.abs(limits[timeline.rows(window, gpus)] - limit_w) > _LIMIT_TOLERANCE_W).any()
+
+
 def cut_lone_logs(logs: Sequence[Log], timeline: Timeline, chosen: list[int] | None) -> list[Cut]:
     """Logs of different cards that ran side by side under the same labels make one rung."""
     groups: list[tuple[Log, list[int], set[int]]] = []
@@ -180,9 +186,12 @@ def cut_lone_logs(logs: Sequence[Log], timeline: Timeline, chosen: list[int] | N
         pieces = _pieces(timeline, (start, end), sorted(cards))
         if len(pieces) > MOST_PIECES:
             raise RungkitError(f"{log.source.path}: its pauses and limits part it into over {MOST_PIECES:,} rungs.")
-        whole = [
-            cut for piece in pieces if not (cut := cut_run(log_run(log, piece), timeline, sorted(cards))).unpowered
-        ]
+        # A logger is often started a moment before the limit is set.
+        labelled = [piece for piece in pieces if _is_at(log.source.labels.limit, timeline, piece, sorted(cards))]
+        tried = (cut_run(log_run(log, piece), timeline, sorted(cards)) for piece in labelled or pieces)
+        whole = [cut for cut in tried if not cut.unpowered]
+        if len(whole) < len(pieces):
+            log.source.note("Stretches that lack a card, or are not at the file's limit, are in streams/.")
         if not whole:
             raise log.source.error("it has no stretch in which all its cards report. Choose some with --gpus.")
         if len(whole) > 1:

@@ -1,6 +1,7 @@
 """Find a text table's separator and header, under whatever title stands above them."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from rungkit.importer.columns import FIELDS, is_known, plain_name, recognise
 from rungkit.importer.model import Source
 
 SEPARATORS = (",", ";", "\t", "|", " ")
+FOOTERS = {"total", "totals", "grand_total", "sum", "mean", "average", "avg", "median", "sd", "stdev", "cv"}
 _HEADER_WITHIN_LINES = 60
 
 
@@ -21,14 +23,15 @@ class Layout:
     renames: Mapping[str, str]
 
 
-def split_lines(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def split_lines(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:
+    """`strict` refuses a quote that never closes, which would swallow every row after it."""
     if separator == " ":
         return (line.split() for line in lines)
     if separator == "|":
         return (
             [cell.strip() for cell in line.strip().removeprefix("|").removesuffix("|").split("|")] for line in lines
         )
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -69,6 +72,8 @@ def find_header(head: Sequence[str], renames: Mapping[str, str]) -> tuple[int, L
     for number, line in enumerate(head[:_HEADER_WITHIN_LINES], 1):
         for separator in SEPARATORS:
             titles = split_line(line.lstrip("# "), separator)
+            if separator == " " and re.search(r"[,;]", line):
+                continue
             if not titles or _looks_like_data(titles):
                 continue
             known = max(len(recognise(titles, rows, renames)) for rows in FIELDS)

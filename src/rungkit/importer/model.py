@@ -1,17 +1,35 @@
 """What the readers hand over: sources, and the runs found in them. Moments are microseconds since the epoch."""
 
 import json
-from dataclasses import astuple, dataclass, field, fields
+import unicodedata
+from dataclasses import dataclass, field, fields
 from datetime import tzinfo
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal, TextIO
 
 from rungkit.errors import RungkitError
+from rungkit.kit.privacy import local_names, scrub
 from rungkit.kit.records import Edge, KitInfo, Request, Scalar, Summary
 
 SECOND = 1_000_000
 Window = tuple[int, int]
 Rows = Literal["samples", "requests", "runs"]
+
+
+@cache
+def _local_names() -> list[str]:
+    return local_names()
+
+
+def public(text: str) -> str:
+    """Free text from the user's files, fit to publish."""
+    return scrub(text, _local_names())
+
+
+def name_key(name: str) -> str:
+    """Equal for two spellings of one typed name."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
 
 
 @dataclass(frozen=True)
@@ -29,7 +47,12 @@ class Labels:
         return Labels(**{name: getattr(fallback, name) if value is None else value for name, value in own.items()})
 
     def agrees_with(self, other: "Labels") -> bool:
-        return all(a is None or b is None or a == b for a, b in zip(astuple(self), astuple(other), strict=True))
+        return all(a is None or b is None or a == b for a, b in zip(self.key, other.key, strict=True))
+
+    @cached_property
+    def key(self) -> tuple[str | float | None, ...]:
+        names = (name and name_key(name) for name in (self.lane, self.arm))
+        return *names, self.limit, self.concurrency, self.block
 
 
 @dataclass(eq=False)

@@ -1,6 +1,5 @@
 """Give every run a lane, an arm and a block. Runs pass for repeats only where something says that they are."""
 
-import hashlib
 import re
 import unicodedata
 from collections import defaultdict
@@ -11,7 +10,7 @@ from typing import TypeVar
 
 from rungkit.errors import RungkitError
 from rungkit.importer.cutting import Cut
-from rungkit.kit.privacy import scrub
+from rungkit.importer.model import name_key, public
 from rungkit.kit.records import RESERVED_LANE, SLUG, Scalar, rung_id
 
 T = TypeVar("T")
@@ -49,23 +48,25 @@ class Slugs:
 
     labels: dict[str, str] = field(default_factory=dict)
     _given: dict[str, str] = field(default_factory=dict)
+    _taken: dict[str, int] = field(default_factory=lambda: {RESERVED_LANE: 1})
 
     def of(self, name: str) -> str:
-        name = scrub(name.strip())
         if "\ufffd" in name:
             raise RungkitError(f"The name {name!r} comes from a file that is not UTF-8. Save it as UTF-8.")
-        if watts := _WATTS.fullmatch(name):
+        if watts := _WATTS.fullmatch(name.strip()):
             return f"{float(watts[1]):g}W"
-        if name.casefold() not in self._given:
-            plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-            slug = name if SLUG.fullmatch(name) else re.sub(r"[^\w.]+", "-", plain).strip("-.")
-            taken = {RESERVED_LANE, *(each.casefold() for each in self._given.values())}
-            if not slug or len(slug) > _LONGEST_SLUG or slug.casefold() in taken:
-                slug = f"{slug[: _LONGEST_SLUG - 7]}-{hashlib.sha256(name.encode()).hexdigest()[:6]}".lstrip("-")
-            self._given[name.casefold()] = slug
-            if slug != name:
-                self.labels[slug] = name
-        return self._given[name.casefold()]
+        if (key := name_key(name)) not in self._given:
+            shown = public(name.strip())
+            plain = unicodedata.normalize("NFKD", shown).encode("ascii", "ignore").decode()
+            stem = shown if SLUG.fullmatch(shown) else re.sub(r"[^\w.]+", "-", plain)
+            slug = stem = stem[:_LONGEST_SLUG].strip("-.") or "named"
+            while slug.casefold() in self._taken:
+                self._taken[stem.casefold()] += 1
+                slug = f"{stem}-{self._taken[stem.casefold()]}"
+            self._given[key], self._taken[slug.casefold()] = slug, 1
+            if slug != shown:
+                self.labels[slug] = shown
+        return self._given[key]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -154,7 +155,7 @@ def _name_arms(rungs: Sequence[Named]) -> None:
 
 def _split_by_setup(rungs: Sequence[Named]) -> None:
     """One file may hold two models under one limit: those are two lanes, not two repeats."""
-    cells = grouped(rungs, lambda rung: (rung.concurrency, rung.arm.casefold()))
+    cells = grouped(rungs, lambda rung: (rung.concurrency, name_key(rung.arm)))
     setups = [[rung.cut.run.setup for rung in cell] for cell in cells]
     keys = {
         key for cell in setups for setup in cell for key in setup if len({each.get(key) for each in cell} - {None}) > 1
@@ -171,8 +172,8 @@ def _number_blocks(cell: list[Named]) -> None:
     for rung in cell:
         if (block := rung.cut.run.labels.block) is not None and stated.setdefault(block, rung) is not rung:
             raise rung.cut.run.source.error(
-                f"it and {stated[block].cut.run.source.path} both give block {block} of "
-                f"{rung.lane}/c{rung.concurrency}/{rung.arm}. Label them apart, or leave the block out."
+                f"block {block} of {rung.lane}/c{rung.concurrency}/{rung.arm} is given a second time (first in "
+                f"{stated[block].cut.run.source.name}). Give each run its arm, or leave the block out."
             )
     free = (block for block in range(1, 2 * len(cell) + 1) if block not in stated)
     for rung in cell:
@@ -181,7 +182,7 @@ def _number_blocks(cell: list[Named]) -> None:
 
 def name_rungs(cuts: Sequence[Cut], slugs: Slugs) -> list[Named]:
     rungs = [Named(cut, "-".join(filter(None, [cut.run.labels.lane, cut.run.test]))) for cut in cuts]
-    for lane in grouped(rungs, lambda rung: rung.lane):
+    for lane in grouped(rungs, lambda rung: name_key(rung.lane)):
         _split_by_workload(lane)
     for lane in grouped(rungs, lambda rung: rung.lane):
         _set_concurrency(lane)
@@ -205,11 +206,11 @@ def name_rungs(cuts: Sequence[Cut], slugs: Slugs) -> list[Named]:
     return rungs
 
 
-def baselines(rungs: Sequence[Named], wanted: str | None) -> str | dict[str, str]:
+def baselines(rungs: Sequence[Named], wanted: str | None, slugs: Slugs) -> str | dict[str, str]:
     """The arm asked for; else a lane's highest limit; else its first arm."""
     arms = list(dict.fromkeys(rung.arm for rung in rungs))
     if wanted is not None:
-        spellings = {wanted.casefold(), f"{wanted}w".casefold(), Slugs().of(wanted).casefold()}
+        spellings = {wanted.casefold(), f"{wanted}w".casefold(), slugs.of(wanted).casefold()}
         wanted = next((arm for arm in arms if arm.casefold() in spellings), wanted)
         if wanted not in arms:
             raise RungkitError(f"The baseline {wanted!r} is not among the arms: {', '.join(arms)}.")
@@ -217,10 +218,9 @@ def baselines(rungs: Sequence[Named], wanted: str | None) -> str | dict[str, str
     for lane in grouped(rungs, lambda rung: rung.lane):
         kit = lane[0].cut.run.kit
         inherited = kit and (kit.baseline if isinstance(kit.baseline, str) else kit.baseline.get(lane[0].lane))
-        highest = max(lane, key=_limit_of).arm
-        chosen[lane[0].lane] = (
-            next(arm for arm in (wanted, inherited, highest) if arm in {r.arm for r in lane}) or highest
-        )
+        present = {rung.arm for rung in lane}
+        named = (arm for arm in (wanted, inherited) if arm and arm in present)
+        chosen[lane[0].lane] = next(named, max(lane, key=_limit_of).arm)
     return chosen if len(set(chosen.values())) > 1 else next(iter(chosen.values()))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rungkit.importer.assembly import Assembly
 from rungkit.importer.clock import iso
-from rungkit.importer.model import SECOND
+from rungkit.importer.model import SECOND, public
 from rungkit.importer.naming import Named, baselines, grouped
 from rungkit.importer.readme import readme
 from rungkit.importer.traces import write_counters, write_traces
@@ -77,6 +77,10 @@ def _cards(assembly: Assembly) -> list[Gpu]:
     return [msgspec.convert(each | ({"name": name} if name else {}), Gpu) for each in facts.values()]
 
 
+def _public_setting(value: Scalar) -> Scalar:
+    return public(value) if isinstance(value, str) else value
+
+
 def _lane_settings(rungs: list[Named]) -> dict[str, Scalar]:
     """What all of a lane's runs share."""
     first = rungs[0].cut.run
@@ -87,7 +91,10 @@ def _lane_settings(rungs: list[Named]) -> dict[str, Scalar]:
         key: value for key, value in settings[0].items() if value and all(each.get(key) == value for each in settings)
     }
     kinds = ", ".join(dict.fromkeys(rung.cut.run.source.kind for rung in rungs))
-    return {"imported_from": kinds, **{name: shared[key] for key, name in _LANE_SETTINGS.items() if key in shared}}
+    return {
+        "imported_from": kinds,
+        **{name: _public_setting(shared[key]) for key, name in _LANE_SETTINGS.items() if key in shared},
+    }
 
 
 def _some(ids: Iterable[str]) -> str:
@@ -133,7 +140,7 @@ def kit_info(assembly: Assembly) -> KitInfo:
         KitInfo(
             format=FORMAT,
             origin="simulated" if any(kit.origin == "simulated" for kit in kits) else "imported",
-            baseline=baselines(rungs, options.baseline),
+            baseline=baselines(rungs, options.baseline, assembly.slugs),
             gpus=_cards(assembly),
             title=options.title or first.title,
             labels={**(first.labels or {}), **assembly.slugs.labels, **(options.labels or {})} or None,
@@ -147,8 +154,8 @@ def kit_info(assembly: Assembly) -> KitInfo:
     )
 
 
-def write_kit(assembly: Assembly, info: KitInfo, kit: Path) -> None:
-    timeline = assembly.timeline
+def write_runs(assembly: Assembly, info: KitInfo, kit: Path) -> None:
+    """A sealed kit that lacks only its samples."""
     write_json(kit / "kit.json", info)
     for rung in assembly.rungs:
         folder, run = kit / "rungs" / rung.id, rung.cut.run
@@ -158,16 +165,20 @@ def write_kit(assembly: Assembly, info: KitInfo, kit: Path) -> None:
             write_jsonl(folder / "raw.jsonl", run.requests)
         if run.edges:
             write_jsonl(folder / "edges.jsonl", run.edges)
-        if timeline and rung.cut.rows is not None:
-            write_traces(folder, timeline, rung.cut.rows)
-            write_counters(folder, timeline, rung.cut.rows, rung.cut.gpus)
-    if timeline:
-        outside = np.isin(timeline.gpus, [card.gpu for card in info.gpus])
-        for rung in assembly.rungs:
-            if rung.cut.rows is not None:
-                outside[rung.cut.rows] = False
-        if outside.any():
-            (kit / "streams").mkdir()
-            write_traces(kit / "streams", timeline, np.flatnonzero(outside))
-    (kit / "README.md").write_text(scrub(readme(assembly, info)), encoding="utf-8")
+    (kit / "README.md").write_text(public(readme(assembly, info)), encoding="utf-8")
+    seal(kit)
+
+
+def write_samples(assembly: Assembly, info: KitInfo, kit: Path) -> None:
+    if (timeline := assembly.timeline) is None:
+        return
+    outside = np.isin(timeline.gpus, [card.gpu for card in info.gpus])
+    for rung in assembly.rungs:
+        if (rows := rung.cut.rows) is not None:
+            write_traces(kit / "rungs" / rung.id, timeline, rows)
+            write_counters(kit / "rungs" / rung.id, timeline, rows, rung.cut.gpus)
+            outside[rows] = False
+    if outside.any():
+        (kit / "streams").mkdir()
+        write_traces(kit / "streams", timeline, np.flatnonzero(outside))
     seal(kit)

@@ -1,6 +1,7 @@
 """Hand a file to the reader of its format."""
 
 import csv
+import gc
 import json
 from collections.abc import Iterator
 from itertools import chain
@@ -32,7 +33,7 @@ def _json_records(source: Source) -> Iterator[tuple[int, Any]]:
         try:
             value, position = decode(text, start.start(1))
         except (ValueError, RecursionError) as error:
-            if count and "\n" not in text[start.start(1) :].rstrip():
+            if count and text.find("\n", start.start(1)) < 0:
                 source.note(f"Its last line ({line}) is cut off and is left out.")
                 return
             reason = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
@@ -52,11 +53,8 @@ def _json_table(source: Source, records: Records) -> Log | list[Run]:
         records = [(0, record) for record in lists[0]]
     titles = list(dict.fromkeys(key for _, record in records[:HEAD_LINES] for key in record))
     table = Table(source, titles, column_options(source)[1])
-    rows = (
-        (line, [str(record.get(key)) if record.get(key) is not None else "" for key in titles])
-        for line, record in records
-    )
-    return _read_table(table, table.chunks(rows, "."))
+    rows = [["" if record.get(key) is None else str(record[key]) for key in titles] for _, record in records]
+    return _read_table(table, table.chunks([([line for line, _ in records], rows)], "."))
 
 
 def _read_json(source: Source) -> Log | list[Run]:
@@ -112,10 +110,15 @@ def _read_text(source: Source) -> Log | list[Run]:
 def read_source(source: Source) -> Log | list[Run]:
     if source.path.is_dir():
         return read_kit(source)
+    collecting = gc.isenabled()
+    gc.disable()  # rows hold no cycles, and searching millions of them for some takes a third of the time
     try:
         found = _read_text(source)
     except csv.Error as error:
         raise source.error(f"its rows cannot be told apart ({error}). Is a quote left open?") from None
+    finally:
+        if collecting:
+            gc.enable()
     if isinstance(found, list):
         if not found:
             raise source.error("it holds no results.")

@@ -3,13 +3,13 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from rungkit.importer.clock import iso
-from rungkit.importer.model import SECOND, Labels, Run, Source, Window
-from rungkit.kit.privacy import scrub
+from rungkit.importer.model import SECOND, Labels, Run, Source, Window, public
 from rungkit.kit.records import Edge, Request
 
 FIRST_CHUNK_NOTE = "The size of each first chunk is not recorded and is taken to be one token."
@@ -24,6 +24,12 @@ class Timed:
     record: Request
 
 
+@lru_cache(maxsize=1024)
+def _cause(error: str) -> str:
+    """A traceback's last line."""
+    return public(error.strip().rpartition("\n")[2][:2000])[:300]
+
+
 def timed_request(
     start: int, end: int, *, ok: bool, output: float | None, error: str | None = None, **more: Any
 ) -> Timed:
@@ -33,7 +39,7 @@ def timed_request(
     if "decode_s" in known and (known["decode_s"] <= 0 or (output or 0) <= known.setdefault("first_chunk_tokens", 1)):
         del known["decode_s"]
     if error:
-        known["error"] = scrub(error.strip().splitlines()[-1] if error.strip() else error)[:300]
+        known["error"] = _cause(error)
     record = Request(started_utc=iso(start), ended_utc=iso(end), ok=ok, duration_s=duration_s, output=output, **known)
     return Timed(start, end, record)
 

@@ -1,5 +1,6 @@
 """Read anyone's table of requests, or of totals with a row for each run."""
 
+import hashlib
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from rungkit.importer import cells
 from rungkit.importer.clock import to_utc
 from rungkit.importer.columns import FIELDS
-from rungkit.importer.model import SECOND, Labels, Run, Window
+from rungkit.importer.model import SECOND, Labels, Run, Window, name_key, public
 from rungkit.importer.requests import FIRST_CHUNK_NOTE, Timed, run_of_requests, timed_request, without_window
 from rungkit.importer.table import Chunk, Table
 
@@ -19,6 +20,7 @@ _TEXTS = ("lane", "arm", "error", "item")
 _LABELS = ("lane", "arm", "limit", "concurrency", "block")
 _WHOLE = ("concurrency", "block", "requests_ok", "requests_failed")
 _NOT_METRICS = (*_LABELS, "date", "start", "end", "duration_s", "output", "requests_ok", "requests_failed")
+_SPREADSHEET_DAYS = range(40_000, 55_000)
 _NO_ERROR = {"0", "false", "no", "ok"}
 
 
@@ -38,18 +40,23 @@ def _column(table: Table, chunk: Chunk, name: str) -> list[Any]:
 def _rows(table: Table, chunks: Iterable[Chunk]) -> Iterable[tuple[int, Row]]:
     if "end" in table.columns and "duration_s" in table.columns and not table.columns["duration_s"].unit:
         del table.columns["duration_s"]
-    lines, columns = [], dict[str, list[Any]]()
+    lines, columns = list[int](), dict[str, list[Any]]()
     for chunk in chunks:
         lines += chunk.lines
         for name in table.columns.keys() - {"date"}:
             columns.setdefault(name, []).extend(_column(table, chunk, name))
+    for name in columns.keys() & {"lane", "arm"}:
+        first: dict[str, str] = {}
+        spelling = {text: first.setdefault(name_key(text), text) for text in dict.fromkeys(columns[name]) if text}
+        columns[name] = [spelling.get(text) for text in columns[name]]
+    labelled = [name for name in _LABELS if name != "limit" and any(columns.get(name, ()))]
     for name in columns.keys() & {"start", "end"} if table.clock == "local" else ():
         columns[name] = to_utc(np.array(columns[name]), table.source).tolist()
     table.source.note(table.describe())
     for line, values in zip(lines, zip(*columns.values(), strict=True), strict=True):
         row = dict(zip(columns, values, strict=True))
-        for name in _LABELS:
-            if row.get(name, "") is None and name != "limit" and any(columns[name]):
+        for name in labelled:
+            if row[name] is None:
                 raise table.source.error(f"the row has no {name}, though other rows do.", line)
         yield line, row
 
@@ -60,6 +67,12 @@ def _span(table: Table, line: int, row: Row) -> Window | None:
     if start is None or (end is None and duration_s is None):
         return None
     end = start + round((duration_s or 0) * SECOND) if end is None else end
+    if table.clock == "elapsed" and start // SECOND in _SPREADSHEET_DAYS and not table.columns["start"].unit:
+        raise table.source.error(
+            f"{start / SECOND:g} looks like a spreadsheet's count of days. Format the times as 2026-08-25 19:15:00 "
+            "or, if they are seconds, title them start_s and end_s.",
+            line,
+        )
     if end < start:
         raise table.source.error("the row ends before it starts.", line)
     if duration_s is not None and abs((end - start) / SECOND - duration_s) > 1 + duration_s / 100:
@@ -77,6 +90,10 @@ def _request(table: Table, line: int, row: Row) -> Timed:
         raise table.source.error("the row does not say whether the request succeeded.", line)
     ok = bool(stated) if stated is not None else not error
     output = row.pop("output", None)
+    if (item := row.get("item")) and public(item) != item:
+        row["item"] = hashlib.sha256(item.encode()).hexdigest()[:16]
+    if (row.get("cached_tokens") or 0) > (row.get("prompt_tokens") or math.inf):
+        raise table.source.error("more tokens are cached than the prompt has.", line)
     if ok and output == 0:
         ok, error = False, "no output"
     if ok and (ttft_s := row.get("ttft_s")) is not None:
@@ -102,7 +119,9 @@ def read_requests(table: Table, chunks: Iterable[Chunk]) -> list[Run]:
     if not {"ok", "error"} & set(table.columns):
         source.note("It does not record failures: every row with any output counts as a success.")
     source.note("Each window runs from the first request's start to the last one's end.")
-    runs = [run_of_requests(source, source.name, group, Labels(*labels), None) for labels, group in groups.items()]
+    runs = [
+        run_of_requests(source, public(source.name), group, Labels(*labels), None) for labels, group in groups.items()
+    ]
     return [without_window(run) for run in runs] if table.clock == "elapsed" else runs
 
 
@@ -120,7 +139,7 @@ def read_totals(table: Table, chunks: Iterable[Chunk]) -> list[Run]:
         if not reported:
             raise source.error("the row has no figure, such as total_rate, or output with duration_s.", line)
         window = span if span and span[1] > span[0] and table.clock != "elapsed" else None
-        run = Run(source, source.name, Labels(*(row.get(name) for name in _LABELS)), window, reported=reported)
+        run = Run(source, public(source.name), Labels(*(row.get(name) for name in _LABELS)), window, reported=reported)
         run.requests_ok, run.requests_failed = row.get("requests_ok"), row.get("requests_failed")
         runs.append(run)
     return runs

@@ -21,6 +21,7 @@ Cards = NDArray[np.int16]
 _COUNTERS = ("energy_j", "sw_power_cap_us")
 _REASON_BITS = dict(zip(THROTTLE_FLAGS, (0x4, 0x8, 0x20, 0x40, 0x80), strict=True))
 _CARD_FACTS = ("default_limit_w", "min_limit_w", "max_limit_w", "max_sm_clock_mhz")
+_GLITCH_OVER_RATING = 3
 _TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d:\d\d(?:[.,]\d+)?")
 
 
@@ -99,6 +100,15 @@ def _describe_cards(table: Table, chunk: Chunk, gpus: Cards, known: dict[int, Gp
             known[gpu] = Gpu(gpu=gpu, name=None if cells.is_unknown(name) else name, **stated)
 
 
+def _forget_glitches(source: Source, gpus: Cards, readings: Readings, cards: Iterable[Gpu]) -> None:
+    watts = readings["power_w"]
+    for card in cards:
+        if rating_w := card.max_limit_w or card.default_limit_w:
+            if (glitches := (gpus == card.gpu) & (watts > _GLITCH_OVER_RATING * rating_w)).any():
+                watts[glitches] = math.nan
+                source.note(f"{glitches.sum():,} readings of card {card.gpu} are far over its rating and left unknown.")
+
+
 def _is_dated(table: Table, chunk: Chunk) -> bool:
     if "timestamp" not in table.columns:
         if "date" not in table.columns:
@@ -133,6 +143,7 @@ def read_log(table: Table, chunks: Iterable[Chunk]) -> Log:
         source.note(f"It has no index column: its rows were taken to be {count} cards in turn.")
     elif len(cards) == 1 and times is None and not {"gpu", "identity"} & set(table.columns):
         source.note("It has no index column and was taken to be one card. If it is more, give --cards.")
+    _forget_glitches(source, gpus, readings, cards.values())
     title = table.columns["power_w"].title.lower()
     source.kind = "nvidia-smi dmon" if title == "pwr" else "nvidia-smi" if "power.draw" in title else "a power log"
     source.note(table.describe())

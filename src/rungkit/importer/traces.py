@@ -1,6 +1,7 @@
 """Write rows of the timeline as the kit's power and throttle files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from rungkit.importer.timeline import Indices, Timeline
 from rungkit.kit.records import POWER_COLUMNS, THROTTLE_COLUMNS, CounterDelta
-from rungkit.kit.writing import write_csv, write_json
+from rungkit.kit.writing import write_json
 
 _BATCH_ROWS = 32_768
 _COUNTER = "sw_power_cap_us"
@@ -19,29 +20,31 @@ def _texts(values: NDArray[np.generic]) -> list[str]:
     distinct, which = np.unique(values, return_inverse=True)
     if distinct.dtype == np.int64:
         words = np.datetime_as_string(distinct.astype("datetime64[us]"), timezone="UTC").tolist()
+    elif distinct.dtype == np.float64 and (distinct == np.floor(distinct)).all():
+        words = list(map(str, distinct.astype(np.int64).tolist()))
     else:
         words = ["" if word == "nan" else word.removesuffix(".0") for word in distinct.astype(str).tolist()]
     spelled: list[str] = np.array(words, dtype=object)[which].tolist()
     return spelled
 
 
-def _lines(timeline: Timeline, rows: Indices, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    unknown = np.broadcast_to(np.float32("nan"), len(timeline.times))
-    columns: list[NDArray[np.generic]] = [
-        timeline.times,
-        timeline.gpus,
-        *(timeline.readings.get(name, unknown) for name in names),
-    ]
-    for first in range(0, len(rows), _BATCH_ROWS):
-        batch = rows[first : first + _BATCH_ROWS]
-        yield from zip(*(_texts(column[batch]) for column in columns), strict=True)
-
-
 def write_traces(folder: Path, timeline: Timeline, rows: Indices) -> None:
-    for file, columns in (("power.csv", POWER_COLUMNS), ("throttle.csv", THROTTLE_COLUMNS)):
-        if any(name in timeline.readings for name in columns[2:]):
-            names = [columns[2], *(name for name in columns[3:] if name in timeline.readings)]
-            write_csv(folder / file, [*columns[:2], *names], _lines(timeline, rows, names))
+    """Numbers and stamps need no quoting, and joining them is much faster than a CSV writer."""
+    unknown = np.broadcast_to(np.float32("nan"), len(timeline.times))
+    with ExitStack() as stack:
+        files = []
+        for name, columns in (("power.csv", POWER_COLUMNS), ("throttle.csv", THROTTLE_COLUMNS)):
+            if any(column in timeline.readings for column in columns[2:]):
+                kept = [*columns[:3], *(column for column in columns[3:] if column in timeline.readings)]
+                file = stack.enter_context((folder / name).open("w", encoding="utf-8", newline=""))
+                file.write(",".join(kept) + "\n")
+                files.append((file, [timeline.readings.get(column, unknown) for column in kept[2:]]))
+        for first in range(0, len(rows), _BATCH_ROWS):
+            batch = rows[first : first + _BATCH_ROWS]
+            keys = _texts(timeline.times[batch]), _texts(timeline.gpus[batch])
+            for file, readings in files:
+                cells = zip(*keys, *(_texts(values[batch]) for values in readings), strict=True)
+                file.write("\n".join(map(",".join, cells)) + "\n")
 
 
 def write_counters(folder: Path, timeline: Timeline, rows: Indices, gpus: Sequence[int]) -> None:

@@ -95,6 +95,7 @@ def _gather(
             found = _pooled(found, "")
         if len(found) == len(sources) == 1 and side != ["-"]:
             found[0].name = found[0].name or side[0]
+        notes += (f"{side[0]}: {len(each.gaps)} empty or unknown left out." for each in found if each.gaps)
         bare += [(position, series) for series in found if series.values]
     if results:
         from rungkit.ruler.results import result_series

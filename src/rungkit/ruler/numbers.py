@@ -4,13 +4,12 @@ import re
 from dataclasses import dataclass
 
 from rungkit.errors import RungkitError
-from rungkit.importer.cells import DecimalMark, decimal_mark, is_unknown, number_and_unit
-from rungkit.importer.layout import split_line
+from rungkit.importer.cells import DecimalMark, decimal_mark, is_comment, is_unknown, number_and_unit
+from rungkit.importer.layout import FOOTERS, split_line
 
 _NUMERIC = re.compile(r"[-+−]?[.,]?\d")
 _ROW_NUMBER = re.compile(r"(?:run|rep|repeat|trial|block|pair|index|no|n|#)?[ _.#]*", re.IGNORECASE)
 _ROW_NAME = re.compile(r"(?:run|rep|repeat|trial|block|pair)[ _#-]*\d+", re.IGNORECASE)
-_FOOTERS = {"total", "sum", "mean", "average", "avg", "median", "min", "max", "sd", "stdev", "cv"}
 _TIGHT_COMMA = re.compile(r"\d+,\d+")
 SMALLEST, LARGEST = 1e-100, 1e100
 
@@ -104,7 +103,8 @@ def _by_columns(rows: list[tuple[int, list[str]]], titles: list[str], reader: _R
     return [
         reader.series(title, column)
         for title, column in zip(titles, columns, strict=True)
-        if any(cell for _, cell in column) and not (len(titles) > 1 and title and _ROW_NUMBER.fullmatch(title))
+        if any(_NUMERIC.match(cell) for _, cell in column)
+        and not (len(titles) > 1 and title and _ROW_NUMBER.fullmatch(title))
     ]
 
 
@@ -119,6 +119,10 @@ def _without_row_numbers(rows: list[tuple[int, list[str]]], titles: list[str]) -
             del cells[0]
 
 
+def _is_remark(line: str) -> bool:
+    return line.startswith(("sep=", "```")) or (is_comment(line) and line[1:2] not in (",", ";", "\t"))
+
+
 def _has_readings(line: str) -> bool:
     """Whether numbers outweigh the words, as they don't in a title such as `Results of 2 runs`."""
     words = [word for word in re.split(r"[\s,;|\"]+", line.partition(":")[2] or line) if word]
@@ -129,7 +133,7 @@ def _has_readings(line: str) -> bool:
 def saved_numbers(text: str, place: str) -> list[Series]:
     """The series in a file's text. `place` names the file in errors."""
     lines = [(n, line.strip(" \ufeff[]")) for n, line in enumerate(text.splitlines(), 1)]
-    lines = [(n, line) for n, line in lines if line.strip(',;|\t -:="') and not re.match(r"#(?![,;\t])|sep=", line)]
+    lines = [(n, line) for n, line in lines if line.strip(',;|\t -:="') and not _is_remark(line)]
     first = next((index for index, (_, line) in enumerate(lines) if _has_readings(line)), None)
     if first is None:
         raise RungkitError(f"{place}: it holds no numbers, and is no result file that rungkit knows.")
@@ -137,7 +141,7 @@ def saved_numbers(text: str, place: str) -> list[Series]:
     body = [line for _, line in lines[first:]]
     separator = _separator(body, header)
     rows = [(n, _cells(line, separator)) for n, line in lines[first:]]
-    rows = [(n, cells) for n, cells in rows if cells[0].lower().rstrip(":") not in _FOOTERS]
+    rows = [(n, cells) for n, cells in rows if cells[0].lower().rstrip(":") not in FOOTERS]
     for _, cells in rows:
         while len(cells) > 1 and not cells[-1]:
             cells.pop()

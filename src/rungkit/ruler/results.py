@@ -30,8 +30,8 @@ def _runs(source: Source, arm: str | None) -> list[Run]:
     return found
 
 
-def _series(cell: list[Named], group: str, metric: str, notes: list[str]) -> Series:
-    series = Series(cell[0].arm, [], group)
+def _series(cell: list[Named], name: str, group: str, metric: str, notes: list[str]) -> Series:
+    series = Series(name, [], group)
     for rung in sorted(cell, key=lambda rung: rung.block):
         run = rung.cut.run
         failed = run.summary is not None and run.summary.status != "ok"
@@ -58,13 +58,18 @@ def result_series(sides: list[tuple[str | None, list[Source]]], metric: str, not
     if not any(figures_of_run(run).get(metric) for run in runs):
         held = sorted({name for run in runs for name in figures_of_run(run)})
         raise RungkitError(f"These results have no {metric}. --metric can be: {', '.join(held) or 'nothing here'}.")
-    rungs = name_rungs([Cut(run) for run in runs], Slugs())
+    slugs = Slugs()
+    rungs = name_rungs([Cut(run) for run in runs], slugs)
     groups, found = grouped(rungs, lambda rung: (rung.lane, rung.concurrency)), []
     for group in groups:
         name = f"{group[0].lane}/c{group[0].concurrency}" if len(groups) > 1 else ""
-        first = group[0].arm if sides[0][0] else baselines(group, None)
+        first = group[0].arm if sides[0][0] else baselines(group, None, slugs)
         cells = sorted(grouped(group, lambda rung: rung.arm), key=lambda cell: cell[0].arm != first)
-        found += [series for cell in cells if (series := _series(cell, name, metric, notes)).values]
+        found += [
+            series
+            for cell in cells
+            if (series := _series(cell, slugs.labels.get(cell[0].arm, cell[0].arm), name, metric, notes)).values
+        ]
     if len(groups) > 1 and len(found) == len(groups) and sum(len(sources) for _, sources in sides) > 1:
         notes.append("These runs differ in workload or concurrency, so they are not compared.")
     return found

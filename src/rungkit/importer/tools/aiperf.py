@@ -100,6 +100,13 @@ def _timed(record: _Record, source: Source) -> Timed:
     )
 
 
+def _is_measured(metadata: _Metadata, source: Source) -> bool:
+    phase = plain_name(metadata.benchmark_phase)
+    if phase not in ("profiling", "warmup"):
+        raise source.error(f"benchmark_phase is {metadata.benchmark_phase[:40]!r}, neither profiling nor warmup.")
+    return phase == "profiling"
+
+
 def _identity(answered: int | None, output: float | None, latency_p50_s: float | None) -> tuple[object, ...] | None:
     """What all three exports of a run share, at the precision of the CSV."""
     return (TOOL, answered, round(output or 0, 2), round(latency_p50_s * 1000, 2)) if latency_p50_s else None
@@ -108,7 +115,7 @@ def _identity(answered: int | None, output: float | None, latency_p50_s: float |
 def read_requests(records: Iterable[tuple[int, dict[str, Any]]], source: Source) -> Run:
     source.kind = TOOL
     shaped_records = (shaped(record, _Record, source, line) for line, record in records)
-    requests = [_timed(record, source) for record in shaped_records if record.metadata.benchmark_phase == "profiling"]
+    requests = [_timed(record, source) for record in shaped_records if _is_measured(record.metadata, source)]
     source.note(f"Output is output_sequence_length, reasoning included; warm-up is left out. {FIRST_CHUNK_NOTE}")
     run = run_of_requests(source, TOOL, requests, Labels(), None)
     if answered := [request.record for request in requests if request.record.ok]:

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from rungkit.importer.cells import decimal_mark, number_and_unit
-from rungkit.importer.layout import likeliest_separator, split_line
+from rungkit.importer.columns import plain_name
+from rungkit.importer.layout import FOOTERS, likeliest_separator, split_line
 from rungkit.importer.model import Labels, Run, Source
 from rungkit.importer.sniffing import is_llama_bench_csv, is_llama_bench_markdown
 from rungkit.importer.tools.shapes import Size, last_part, shaped
@@ -77,6 +78,8 @@ def read_csv(source: Source, lines: Iterable[str]) -> list[Run]:
             separator = likeliest_separator(line)
             titles = _cells(line.lower(), separator)
         elif titles and sum(map(bool, row := _cells(line, separator))) > len(titles) / 2:
+            if plain_name(row[0]) in FOOTERS:
+                continue
             if len(row) != len(titles):
                 raise source.error(f"{len(row)} cells under {len(titles)} titles. Mend or delete the line.", number)
             record: dict[str, Any] = dict(zip(titles, row, strict=True))

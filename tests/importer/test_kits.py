@@ -1,0 +1,157 @@
+"""Sweeps and mappings, and what the kit keeps, says and never touches."""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from importer import samples
+from importer.samples import imported, refusal, smi, values_of, vllm, write
+from rungkit.kit.writing import seal
+from running import H100, rungkit
+
+PATTERNS = ("power_{limit}w.csv", "load_{limit}w.csv", "--tz", "UTC")
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch):
+    write(tmp_path, samples.sweep())
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_a_pattern_labels_a_sweep_and_the_highest_limit_is_the_baseline(sweep):
+    (sweep / "load_300w.csv").rename(sweep / "Load_300W.CSV")
+    rungkit("import", *PATTERNS, "-o", "kit")
+    figures = values_of("kit")
+    assert (figures["main/c1/300W/total_rate/change"], figures["main/c1/300W/mean_w/delta"]) == (-10, -50)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_mapping_names_files_from_its_own_folder(tmp_path, encoding):
+    write(tmp_path, samples.sweep())
+    figures = imported(tmp_path, {"sweep.toml": samples.MAPPING.replace("lane =", "Lane =").encode(encoding)})
+    assert figures["chat/c1/450W/total_rate/delta"] == 10
+    info = json.loads((tmp_path / "kit" / "kit.json").read_text())
+    assert (info["title"], info["labels"]) == ("Two limits", {"chat": "A chat workload"})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("lane =", "line =", "unknown field `line`"),
+        ('"UTC"', '"Mars"', "'Mars' is not a zone"),
+        ('"300W"', '"250W"', "not among the arms: 300W, 450W"),
+        ('{limit}w.csv"]', '{watts}w.csv"]', "{watts} is not one of"),
+        ("load_", "lode_", "no file's name fits"),
+        ("[[files]]", "[[files]", "not TOML"),
+    ],
+)
+def test_a_faulty_mapping_is_refused_with_its_cause(tmp_path, old, new, cause):
+    write(tmp_path, samples.sweep())
+    assert cause in refusal(tmp_path, {"sweep.toml": samples.MAPPING.replace(old, new)})
+
+
+def test_a_limit_that_never_took_is_refused(sweep):
+    log = sweep / "power_300w.csv"
+    log.write_text(log.read_text().replace("300.00 W", "450.00 W"))
+    message = rungkit("import", *PATTERNS, "-o", "kit", status=1).stderr
+    assert "labelled 300 W, but the log shows card 0 at a limit of 450 W" in message
+
+
+def test_a_labelled_log_keeps_only_the_stretch_at_its_limit(tmp_path):
+    log = smi(range(5)) + smi(range(5, 40), watts=(250,), limit=300).partition("\n")[2]
+    figures = imported(tmp_path, {"smi.csv": log}, "--tz", "UTC", "--limit", "300")
+    assert (figures["kit/rungs"], figures["main/c1/300W/samples"]) == (1, 35)
+
+
+def test_arms_whose_names_are_scrubbed_stay_apart(tmp_path):
+    figures = imported(tmp_path, {"t.csv": "arm,tps\n10.0.0.1,5\n10.0.0.2,7\n"})
+    assert (figures["main/c1/address/total_rate"], figures["main/c1/address-2/total_rate"]) == (5, 7)
+
+
+def test_files_are_repeats_only_where_their_names_say_so(tmp_path):
+    names = {"before-run1.json": 2000, "before-run2.json": 2020, "after-run1.json": 2200}
+    figures = imported(tmp_path, {name: vllm(tokens) for name, tokens in names.items()})
+    assert (figures["main/c2/before/total_rate"], figures["main/c2/after/total_rate"]) == (100.5, 110)
+
+
+def test_different_workloads_are_never_compared(tmp_path):
+    figures = imported(tmp_path, {"a.json": vllm(900), "b.json": vllm(9000)})
+    assert figures["out100/c2/as-found/total_rate"] == 45
+    assert not [id for id in figures if id.endswith("/change")]
+
+
+def test_two_models_under_one_limit_are_not_repeats(tmp_path):
+    tests = samples.llama_tests() + samples.llama_tests(20.0, model_filename="big.gguf")
+    figures = imported(tmp_path, {"b.json": tests}, "--limit", "300")
+    assert (figures["tg128-tiny/c1/300W/total_rate"], figures["tg128-big/c1/300W/total_rate"]) == (50, 20)
+
+
+def test_a_log_that_cannot_be_cut_lends_only_its_busy_figures(tmp_path):
+    figures = imported(tmp_path, {"smi.csv": smi(), "b.json": samples.llama_tests()[1:]}, "--tz", "UTC")
+    assert (figures["tg128/c1/450W/busy_w"], figures.get("tg128/c1/450W/mean_w")) == (300.5, None)
+
+
+def test_a_log_over_several_windowless_runs_gets_a_lane_of_its_own(tmp_path):
+    figures = imported(tmp_path, {"smi.csv": smi(), "b.json": samples.llama_tests()}, "--tz", "UTC")
+    assert (figures["log/c1/450W/busy_w"], figures.get("tg128/c1/as-found/busy_w")) == (300.5, None)
+
+
+def test_runs_that_overlap_on_a_card_are_refused(tmp_path):
+    files = {"smi.csv": smi(), "a.csv": samples.requests(), "b.csv": samples.requests(12)}
+    assert "overlaps one of" in refusal(tmp_path, files, "--tz", "UTC")
+
+
+def test_the_readme_has_each_hash_and_nothing_identifies_the_machine(tmp_path):
+    files = {"smi.csv": smi(), "r.json": samples.vllm_detailed()}
+    originals = {path: path.read_bytes() for path in write(tmp_path, files)}
+    imported(tmp_path, files, "--tz", "UTC", "--title", "<b>On 10.1.2.3</b>")
+    kit = tmp_path / "kit"
+    for path, data in originals.items():
+        assert path.read_bytes() == data
+        assert hashlib.sha256(data).hexdigest() in (kit / "README.md").read_text()
+    everything = "".join(path.read_text() for path in kit.rglob("*") if path.is_file())
+    assert "Cannot connect" in everything
+    assert [word for word in ("1234abc", "someone", "gpubox", "10.1.2.3", str(tmp_path)) if word in everything] == []
+    assert "<b>" not in (kit / "README.md").read_text()
+
+
+def test_names_from_a_file_cannot_leave_the_kit(tmp_path):
+    imported(tmp_path, {"t.csv": "lane,arm,tps\nkit,../../up,5\nkit,速い,6\n"})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["kit", "t.csv"]
+    assert sorted(json.loads((tmp_path / "kit/kit.json").read_text())["labels"].values()) == ["../../up", "kit", "速い"]
+
+
+def test_an_existing_kit_is_never_overwritten_and_the_same_files_give_the_same_kit(sweep):
+    rungkit("import", *PATTERNS, "-o", "kit")
+    seal = (sweep / "kit" / "SHA256SUMS").read_text()
+    assert "never overwrites" in rungkit("import", "load_300w.csv", "-o", "kit", status=1).stderr
+    rungkit("import", *PATTERNS, "-o", "again")
+    assert (sweep / "kit" / "SHA256SUMS").read_text() == (sweep / "again" / "SHA256SUMS").read_text() == seal
+
+
+def test_a_failure_while_writing_leaves_nothing(tmp_path, monkeypatch):
+    def full_disk(*args):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("rungkit.importer.output.write_traces", full_disk)
+    assert "No space left" in refusal(tmp_path, {"smi.csv": smi()}, "--tz", "UTC")
+
+
+def test_a_kit_lends_its_windows_and_requests_but_not_its_telemetry(tmp_path):
+    rungkit("import", H100, "-o", tmp_path / "kit")
+    ours, theirs = values_of(tmp_path / "kit"), values_of(H100)
+    assert ours["matmul/c1/zeros/total_rate/change"] == theirs["matmul/c1/zeros/total_rate/change"]
+    assert ours.get("matmul/c1/zeros/mean_w") is None
+
+
+def test_a_simulated_kit_stays_simulated_and_a_tampered_one_is_refused(tmp_path):
+    imported(tmp_path, {"load.csv": samples.requests()})
+    lender = shutil.move(tmp_path / "kit", tmp_path / "lender")
+    (lender / "kit.json").write_text((lender / "kit.json").read_text().replace('"imported"', '"simulated"'))
+    assert "not those that were sealed" in refusal(tmp_path, {}, lender)
+    seal(lender)
+    imported(tmp_path, {"smi.csv": smi()}, lender, "--tz", "UTC")
+    assert json.loads((tmp_path / "kit" / "kit.json").read_text())["origin"] == "simulated"
