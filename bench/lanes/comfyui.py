@@ -88,7 +88,7 @@ class ComfyUi(Workload[ComfySettings]):
         self._pass: list[tuple[ImageJob, bool]] = []
         for index, job in enumerate(self.jobs):
             self._pass += [(job, True)] * (job.weights != self.jobs[index - 1].weights) + [(job, False)]
-        self.jobs_per_rung = len(self._pass)
+        self.jobs_per_rung = len(self._pass) if len(self.jobs) > 1 else None  # one render is too short a rung
         self._version: object = None
         self._in_order = asyncio.Lock()
         self._last: tuple[float, str] | None = None  # the latest render's number in the queue, and its weights

@@ -113,6 +113,14 @@ def test_what_would_spoil_every_rung_stops_the_bench_before_the_first(bench, lan
     assert message in said and "turbo" not in said and not bench.rows()
 
 
+def test_a_lone_workflow_is_rendered_again_and_again_for_a_span_of_time(bench, stand_in):
+    bench({"kind": "comfyui", "workflow": str(HERE / "workflow.json"), "url": stand_in("comfyui")}, blocks=1, seconds=1)
+    assert len(bench.rows()) > 1 and {(row["duration_s"], row.get("excluded")) for row in bench.rows()} == {
+        (0.04, None)
+    }
+    assert 0 < figures_of(bench.kit)["main/c1/as-found/total_rate"]["value"] <= 25
+
+
 def test_a_server_that_is_not_comfyui_is_named_as_such(bench, stand_in):
     lane = {"kind": "comfyui", "workflow": str(HERE / "workflow.json"), "url": stand_in("speculator", "plain")}
     assert "does not answer /system_stats" in bench(lane, status=1)
