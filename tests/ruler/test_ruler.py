@@ -1,11 +1,12 @@
 """`rungkit ruler` on numbers, files and results."""
 
 import json
+import re
 
 import pytest
 
 from importer import samples
-from running import rungkit
+from running import ROOT, rungkit
 
 A, B = [754.3, 770.0, 639.3, 567.7, 759.6], [630.1, 572.6, 710.8, 595.3, 746.0]
 
@@ -205,3 +206,11 @@ def test_bad_input_gets_its_cause(arguments, stdin, status, cause):
 def test_published_vllm_repeats(corpus):
     reading = ruler(*sorted((corpus / "wild" / "vllm-bench" / "maxq-vs-ws").iterdir()))
     assert [(each["name"], round(each["mean"], 2)) for each in reading["series"]] == [("maxq", 61.65), ("ws", 65.5)]
+
+
+def test_the_manuals_examples_print_what_it_shows():
+    manual = (ROOT / "docs" / "ruler.md").read_text(encoding="utf-8")
+    examples = re.findall(r"^\$ rungkit ([^\n]*)\n(.*?)(?=^\$|^```)", manual, re.MULTILINE | re.DOTALL)
+    assert len(examples) == 3
+    for command, shown in examples:
+        assert rungkit(*command.split()).stdout == shown

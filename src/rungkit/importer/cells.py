@@ -76,6 +76,8 @@ def _plain_digits(digits: str, mark: DecimalMark) -> str:
 
 
 def number_and_unit(cell: str, mark: DecimalMark) -> tuple[float, str]:
+    if mark == "." and (usual := _USUAL.fullmatch(cell)):  # counters and stamps all differ, so this path is hot
+        return float(usual[1]), usual[2].lower()
     number = _NUMBER.fullmatch(cell.strip())
     if not number:
         raise ValueError("is not a number")
@@ -87,12 +89,9 @@ def number_and_unit(cell: str, mark: DecimalMark) -> tuple[float, str]:
 
 def quantity(cell: str, mark: DecimalMark, units: Mapping[str, float], header_unit: str) -> float:
     """The cell in the unit that `units` scales to, or NaN when it is unknown."""
-    if mark == "." and (usual := _USUAL.fullmatch(cell)):  # a counter's cells all differ, so this is the hot path
-        value, unit = float(usual[1]), usual[2].lower()
-    elif is_unknown(cell):
+    if not cell[:1].isdigit() and is_unknown(cell):
         return math.nan
-    else:
-        value, unit = number_and_unit(cell, mark)
+    value, unit = number_and_unit(cell, mark)
     unit = unit or header_unit
     if unit not in units:
         wanted = " or ".join([name for name in units if name][:2]) or "a plain number"

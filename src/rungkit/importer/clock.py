@@ -56,8 +56,15 @@ def zone_name(zone: tzinfo) -> str:
     return str(zone) if fixed is None else offset_name(fixed // _MICROSECOND)
 
 
+@lru_cache(maxsize=4096)
+def _iso_minute(minute: int) -> str:
+    return instant(60 * minute)[:17]
+
+
 def iso(moment: int) -> str:
-    return instant(moment / SECOND)
+    """As `instant`, but quick for the many requests of one minute."""
+    minute, rest = divmod(moment, 60 * SECOND)
+    return f"{_iso_minute(minute)}{rest / SECOND:09.6f}Z"
 
 
 def wall_time(moment: int) -> str:

@@ -35,6 +35,8 @@ def split_lines(lines: Iterable[str], separator: str, *, strict: bool = False) -
 
 
 def split_line(line: str, separator: str) -> list[str]:
+    if separator in ",;\t" and line and not re.search(r'["\s]', line):
+        return line.split(separator)
     return next(split_lines([line], separator), [])
 
 

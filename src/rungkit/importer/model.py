@@ -1,7 +1,10 @@
 """What the readers hand over: sources, and the runs found in them. Moments are microseconds since the epoch."""
 
+import gc
 import json
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from datetime import tzinfo
 from functools import cache, cached_property
@@ -15,6 +18,18 @@ from rungkit.kit.records import Edge, KitInfo, Request, Scalar, Summary
 SECOND = 1_000_000
 Window = tuple[int, int]
 Rows = Literal["samples", "requests", "runs"]
+
+
+@contextmanager
+def without_collector() -> Iterator[None]:
+    """Rows hold no cycles, and searching millions of them for some takes a third of the time of reading them."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 @cache

@@ -1,14 +1,13 @@
 """Hand a file to the reader of its format."""
 
 import csv
-import gc
 import json
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 from rungkit.importer.layout import column_options, find_layout
-from rungkit.importer.model import Run, Source
+from rungkit.importer.model import Run, Source, without_collector
 from rungkit.importer.other_kit import read_kit
 from rungkit.importer.sniffing import HEAD_LINES, JSON_START, MOST_LINE_CHARACTERS, format_of, head_of
 from rungkit.importer.table import Chunk, Table
@@ -110,15 +109,11 @@ def _read_text(source: Source) -> Log | list[Run]:
 def read_source(source: Source) -> Log | list[Run]:
     if source.path.is_dir():
         return read_kit(source)
-    collecting = gc.isenabled()
-    gc.disable()  # rows hold no cycles, and searching millions of them for some takes a third of the time
     try:
-        found = _read_text(source)
+        with without_collector():
+            found = _read_text(source)
     except csv.Error as error:
         raise source.error(f"its rows cannot be told apart ({error}). Is a quote left open?") from None
-    finally:
-        if collecting:
-            gc.enable()
     if isinstance(found, list):
         if not found:
             raise source.error("it holds no results.")

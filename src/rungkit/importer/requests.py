@@ -71,6 +71,9 @@ def run_of_requests(source: Source, tool: str, requests: Sequence[Timed], labels
     start, end = window or (min(each.start for each in requests), max(each.end for each in requests))
     if end <= start:
         raise source.error("its requests start and end at one moment. Are the times rounded?")
+    for record in (each.record for each in requests):
+        if (record.ttft_s or 0) + (record.decode_s or 0) > (record.duration_s or 0) * 1.01 + 0.005:
+            raise source.error(f"a request's first-token and decode times exceed its {record.duration_s:g} s.")
     inside = [each.record for each in requests if start <= each.start and each.end <= end]
     crossing = [each for each in requests if each.start < start < each.end or each.start < end < each.end]
     if labels.over(source.labels).concurrency is None:

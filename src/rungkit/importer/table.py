@@ -56,6 +56,8 @@ class Table:
         self.kind: Rows = kind
         self._choices = recognise(titles, kind, renames)
         self.columns = {name: columns[0] for name, columns in self._choices.items()}
+        if not self.columns.keys() - {"date"}:
+            raise source.error(f"none of its columns is one that {kind} have. Name them with --columns.")
         self.mark: cells.DecimalMark = "."
         self.clock: Clock | None = None
         self._remembered: dict[str, _Remembered[float]] = {}

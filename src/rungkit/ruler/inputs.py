@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from rungkit.errors import RungkitError
-from rungkit.importer.model import Rows, Source
+from rungkit.importer.model import Rows, Source, without_collector
 from rungkit.importer.sniffing import holds_results
 from rungkit.importer.sources import matches
 from rungkit.ruler.numbers import Series, saved_numbers, starts_like_a_number, typed_numbers
@@ -56,7 +56,7 @@ def _letter(position: int) -> str:
 def _saved(source: Source) -> list[Series]:
     if source.path.stat().st_size > MOST_BYTES:
         raise source.error(f"a list of numbers of more than {MOST_BYTES >> 20} MiB is not read.")
-    with source.open() as file:
+    with source.open() as file, without_collector():
         return saved_numbers(file.read(), source.place)
 
 

@@ -60,24 +60,23 @@ class _Reader:
         self.place, self.mark = place, mark
 
     def series(self, name: str, cells: list[tuple[int, str]]) -> Series:
-        values, units, gaps = [], set(), []
+        values, units, gaps = [], dict[str, str](), []
         for position, (line, cell) in enumerate(cells):
-            if is_unknown(cell):
+            if not cell[:1].isdigit() and is_unknown(cell):
                 gaps.append(position)
                 continue
             try:
                 value, unit = number_and_unit(cell, self.mark)
-                units.add(unit)
-                if len(units - {""}) > 1:
+                if unit and units.setdefault("first", unit) != unit:
                     raise ValueError("is not in the unit of the readings before it")
-                if re.match(r"0\d\d", cell):
+                if cell[0] == "0" and re.match(r"0\d\d", cell):
                     raise ValueError("looks like the end of a larger number; leave out thousands separators")
                 if not SMALLEST < value < LARGEST:
                     raise ValueError("is not a positive reading. Ratios need those: leave a failed run out")
             except ValueError as error:
                 raise RungkitError(f"{self.place}{f':{line}' * bool(line)}: {cell[:40]!r} {error}.") from None
             values.append(value)
-        return Series(name, values, gaps=tuple(gap for gap in gaps if gap < len(values) + gaps.index(gap)))
+        return Series(name, values, gaps=tuple(gap for earlier, gap in enumerate(gaps) if gap < len(values) + earlier))
 
 
 def typed_numbers(text: str) -> Series:
@@ -110,7 +109,7 @@ def _by_columns(rows: list[tuple[int, list[str]]], titles: list[str], reader: _R
 
 def _without_row_numbers(rows: list[tuple[int, list[str]]], titles: list[str]) -> None:
     firsts = [cells[0].rstrip(":.)") for _, cells in rows]
-    counts = any(firsts == [str(n) for n in range(start, start + len(rows))] for start in (0, 1))
+    counts = any(all(first == str(n) for n, first in enumerate(firsts, start)) for start in (0, 1))
     named = all(_ROW_NAME.fullmatch(first) for first in firsts)
     if all(len(cells) > 1 for _, cells in rows) and (named or (counts and len(rows) > 2) or not any(firsts)):
         if len(titles) >= max(len(cells) for _, cells in rows):

@@ -57,6 +57,8 @@ def _requests(result: _Result, source: Source, window: Window) -> list[Timed]:
     if len({len(array) for array in (*arrays, result.latencies or result.ttfts)}) > 1:
         raise source.error("its arrays of requests differ in length.")
     first = min(filter(None, result.start_times))  # a request that never left has a start of zero
+    if max(result.start_times) - first > result.duration + 1:
+        raise source.error("its start_times span more than its duration.")
     requests = []
     for number, (started, prompt, output, ttft_s, gaps, error) in enumerate(zip(*arrays, strict=True)):
         decode_s = math.fsum(gaps)
