@@ -35,7 +35,7 @@ def test_five_noisy_pairs_are_not_a_result():
     assert digits(comparison["pairs"]) == [0.8353, 0.7436, 1.112, 1.049, 0.9821]
     assert comparison["verdict"] == "no-change"
     text = words(typed(A), typed(B))
-    for said in ("698.2", "651.0", "12.92 %", "11.47 %", "No change detected", "from 24.2 % lower to 10.6 % higher"):
+    for said in ("698.2", "651.0", "12.92 %", "11.47 %", "No change detected", "from 22.0 % lower to 11.9 % higher"):
         assert said in text
     assert "ratio 0.9324; Welch t 0.9016 (df 7.728, p 0.3945)" in text
     assert "pairs 0.8353, 0.7436, 1.112, 1.049, 0.9821" in text

@@ -15,8 +15,8 @@ readings = st.lists(st.integers(100, 10**6).map(lambda n: n / 100), min_size=2, 
 def test_welch_is_scipys(base, arm):
     ours, theirs = stats.welch_change(base, arm), reference.ttest_ind(arm, base, equal_var=False)
     assert (ours.t, ours.df, ours.p) == pytest.approx((theirs.statistic, theirs.df, theirs.pvalue), rel=1e-6, abs=1e-6)
-    low, high = (bound / np.mean(base) for bound in theirs.confidence_interval())
-    assert (ours.low, ours.high) == pytest.approx((max(-1, low), high), abs=1e-9)
+    low, high = theirs.confidence_interval()
+    assert ours.reach == pytest.approx((high - low) / 2 / np.mean(base))
     assert (ours.verdict() == "no-change") == (theirs.pvalue >= 0.05)
 
 
@@ -40,6 +40,13 @@ def test_the_paired_interval_covers_the_truth_nineteen_times_in_twenty(blocks, t
     base, arm = (level * drift * chance.normal(1, 0.03, drift.shape) for level in (100, 100 * (1 + truth)))
     changes = map(stats.paired_change, base.tolist(), arm.tolist())
     assert np.mean([change.low <= truth <= change.high for change in changes]) == pytest.approx(0.95, abs=0.012)
+
+
+@pytest.mark.parametrize("truth", [-0.3, 0, 0.5])
+def test_the_unpaired_interval_covers_the_true_ratio(truth):
+    base, arm = np.random.default_rng(7).normal(1, 0.05, (2, 4000, 6)) * [[[1]], [[1 + truth]]]
+    changes = map(stats.welch_change, base.tolist(), arm.tolist())
+    assert np.mean([change.low <= truth <= change.high for change in changes]) == pytest.approx(0.95, abs=0.015)
 
 
 @pytest.mark.parametrize(("cv", "effect"), [(0.15, 0.1), (0.04, 0.05)])
