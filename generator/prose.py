@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from rungkit.generator.figure import Figure, Shown
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 
 @dataclass(frozen=True)
@@ -128,7 +132,7 @@ class Chart:
     title: str
     caption: str
     alternative: str
-    svg: str
+    svg: "Future[str]"
     legend: list[tuple[str, str, str]] = field(default_factory=list)
     """Colour, glyph and meaning."""
     data: list[dict[str, object]] = field(default_factory=list)

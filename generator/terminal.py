@@ -58,7 +58,14 @@ def print_results(kit_path: Path) -> None:
         if group.compared and not group.is_idle:
             fields.insert(1, tables.change_field(book, book.primary))
         print_table(tables.lane_table(book, "Simulated" if book.kit.simulated else "Results", cells, fields))
-    for block in narrative.short_version(view):
+    for block in (
+        *tables.matrix(view),
+        *tables.job_costs(view),
+        *tables.speculation(view),
+        *narrative.short_version(view),
+    ):
+        if isinstance(block, Table):
+            print_table(block)
         if isinstance(block, Paragraph):
             click.echo(wrapped(plain(block.text)) + "\n")
     for sentence in book.kit.info.missing or []:

@@ -15,7 +15,7 @@ from rungkit.generator.reading.model import Rung
 
 METHODS = {
     "paired": "The interval is a t interval over the blocks' paired rungs",
-    "welch": "The rungs don't pair up, so the interval is Welch's",
+    "welch": "The rungs don't pair up, so the test is Welch's",
 }
 
 
@@ -39,10 +39,11 @@ def paired_blocks(base: list[Rung], arm: list[Rung]) -> list[int]:
 
 
 def judge(change: stats.Change, value_pct: float, negligible_pct: float) -> Judgement:
-    """A peak's or a median's change is not the mean's, so the mean's interval is stretched to hold it."""
+    """A peak's or a median's change is not the mean's, so the mean's interval is widened to surround both."""
     if change.low is None or change.high is None:
         return Judgement("unrepeated", reason="an arm has only one rung, so its repeatability is unknown")
-    low, high = min(100 * change.low, value_pct), max(100 * change.high, value_pct)
+    shift_pct = round(value_pct - 100 * change.value, 9)
+    low, high = 100 * change.low + min(0, shift_pct), 100 * change.high + max(0, shift_pct)
     return Judgement(stats.Change(value_pct, low, high).verdict(negligible_pct), low, high)
 
 
@@ -56,7 +57,7 @@ def difference(
     """`base` and `arm` hold exactly the rungs to compare."""
     readings = [sorted(_known(side), key=lambda reading: reading.rung.summary.block) for side in (base, arm)]
     runs = [[reading.value for reading in side] for side in readings]
-    value = delta = None
+    value = delta = delta_bounds = None
     if base.value is None or arm.value is None:
         judgement = Judgement("not-comparable", reason="the value is unknown for one side")
     elif base.value == 0:
@@ -67,7 +68,9 @@ def difference(
         if not why_not:
             change = (stats.paired_change if paired else stats.welch_change)(runs[0], runs[1], alpha)
             judgement = judge(change, value, negligible_pct)
-            if change.low is not None:
+            if change.reach is not None:
+                centres, reach = sorted([change.value * base.value, delta]), change.reach * base.value
+                delta_bounds = centres[0] - reach, centres[1] + reach
                 judgement = replace(
                     judgement, method="paired" if paired else "welch", comparisons=round(stats.ALPHA / alpha)
                 )
@@ -91,8 +94,8 @@ def difference(
         judgement=judgement,
         **shared,  # type: ignore[arg-type]
     )
-    if judgement.low is not None and judgement.high is not None and base.value:
-        judgement = replace(judgement, low=judgement.low * base.value / 100, high=judgement.high * base.value / 100)
+    if delta_bounds:
+        judgement = replace(judgement, low=delta_bounds[0], high=delta_bounds[1])
     delta_figure = replace(
         change_figure,
         id=f"{id}/delta",

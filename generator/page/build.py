@@ -23,7 +23,7 @@ from rungkit.generator.page.corrections import RECORD_FORMAT, Correction, Correc
 from rungkit.generator.page.document import Addendum, Document, ImageReader
 from rungkit.generator.page.download import download_files, figure_files
 from rungkit.generator.page.expressions import Mistake
-from rungkit.generator.page.html import render
+from rungkit.generator.page.html import csv_bytes, render
 from rungkit.generator.page.provenance import provenance_files
 from rungkit.generator.page.source import Source, as_the_page_reads
 from rungkit.generator.prose import Paragraph, plain
@@ -206,13 +206,14 @@ def build_page(inputs: PageInputs, faults: Faults) -> Page:
         }
         beside = {f"{SOURCE_FOLDER}/{name}": data for name, data in sources.items() if data is not None}
         beside |= {f"{SOURCE_FOLDER}/{path}": data for path, data in document.images.values()}
-        beside |= {f"charts/{name}.csv": data for name, data in printer.chart_data.items()}
+        beside |= {f"charts/{name}.csv": csv_bytes(chart.data) for name, chart in printer.charts.items()}
         beside |= {"page.md": copy, "noise-floor.md": "\n".join(map(noise_floor_text, listed)).encode()}
         about = msgspec.to_builtins(inputs.setting) | {
             "images": {path: each[0] for path, each in document.images.items()}
         }
         beside |= figure_files(listed, [*printer.printed.values(), *document.guards.values()], about)
         files |= download_files(listed, beside, head["title"])
+    files["index.html"] = printer.with_drawings(files["index.html"])
     ends_s = [rung.end_s for kit in inputs.kits.values() for rung in kit.rungs if not math.isnan(rung.end_s)]
     return Page(
         inputs.setting.name,

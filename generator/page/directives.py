@@ -4,6 +4,7 @@ import importlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from rungkit.generator.figure import Figure, Shown
 from rungkit.generator.page.expressions import Expressions, Mistake, nearest
@@ -53,6 +54,11 @@ GLOSSARY, CORRECTIONS = "section glossary", "section corrections"
 """These two come from the page, not from a kit."""
 _QUOTED = re.compile(r'quoted\s+["“](?P<text>[^"“”]+)["”]\s+from\s+["“](?P<source>[^"“”]*[^\s"“”][^"“”]*)["”]')
 _OPTIONS = "After | come a number of decimals, bare, abs, interval, signed or unit NAME."
+
+
+@lru_cache(maxsize=128)
+def composed(name: str, view: View) -> list[Block]:
+    return COMPOSERS[name](view)
 
 
 @dataclass(frozen=True)

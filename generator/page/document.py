@@ -16,7 +16,6 @@ from rungkit.generator.figure import Figure
 from rungkit.generator.markdown_text import as_markdown, escaped, inline
 from rungkit.generator.page.corrections import History
 from rungkit.generator.page.directives import (
-    COMPOSERS,
     CORRECTIONS,
     GLOSSARY,
     Directive,
@@ -24,6 +23,7 @@ from rungkit.generator.page.directives import (
     Number,
     Placement,
     Quoted,
+    composed,
     read_directive,
 )
 from rungkit.generator.page.expressions import Expressions, Mistake
@@ -267,8 +267,8 @@ class Document:
         if placement.name == GLOSSARY:
             own = {term: self.front_text(text) for term, text in self.source.front.glossary.items()}
             return [Terms(list(({term: phrase(text) for term, text in TERMS.items()} | own).items()))]
-        blocks = COMPOSERS[placement.name](View(self.books[placement.alias], placement.lane))
-        suffix = "".join(f"-{part}" for part in (placement.alias, placement.lane) if part)
+        blocks = composed(placement.name, View(self.books[placement.alias], placement.lane))
+        suffix = f"~kit-{placement.alias}" * bool(placement.alias) + f"~{placement.lane}" * bool(placement.lane)
         return [replace(block, name=block.name + suffix) if isinstance(block, Chart) else block for block in blocks]
 
     def _print(self, placement: Placement, blocks: list[Block]) -> Markup:

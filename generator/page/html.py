@@ -112,12 +112,12 @@ def split(blocks: list[Block], cells: int) -> tuple[list[Block], list[Block]]:
 
 
 class Printer:
-    """One page's printer. `files` gathers what its blocks need beside the page."""
+    """One page's printer."""
 
     def __init__(self, corrected: set[str]) -> None:
         self.corrected = corrected
         self.printed: dict[str, Figure] = {}
-        self.chart_data: dict[str, bytes] = {}
+        self.charts: dict[str, Chart] = {}
         self.continuations: dict[str, tuple[Markup, str | None]] = {}
         """By file name: the content, and the file that follows."""
 
@@ -159,7 +159,7 @@ class Printer:
     def blocks(self, name: str, blocks: list[Block]) -> Markup:
         for block in blocks:
             if isinstance(block, Chart):
-                self.chart_data[block.name] = csv_bytes(block.data)
+                self.charts[block.name] = block
         shown, rest = split(blocks, INLINE_CELLS.get(name, OTHER_INLINE_CELLS))
         if rest:
             pages = list(_pages(rest))
@@ -173,6 +173,10 @@ class Printer:
                 )
             )
         return self._html(shown)
+
+    def with_drawings(self, html: bytes) -> bytes:
+        """Left until last, since the charts are drawn meanwhile."""
+        return re.sub(rb"<!--chart (\S+)-->", lambda match: self.charts[match[1].decode()].svg.result().encode(), html)
 
 
 def _pages(blocks: list[Block]) -> Iterator[list[Block]]:

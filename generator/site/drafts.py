@@ -7,7 +7,7 @@ import tomli_w
 
 from rungkit.errors import RungkitError
 from rungkit.generator.book import Book
-from rungkit.generator.page.directives import COMPOSERS
+from rungkit.generator.page.directives import composed
 from rungkit.generator.page.html import render
 from rungkit.generator.reading.loading import open_kit
 from rungkit.generator.sections.view import View
@@ -16,7 +16,7 @@ from rungkit.generator.site.names import page_name
 
 def _body(book: Book, **values: object) -> bytes:
     view = View(book)
-    return render("report.md", has=lambda name: bool(COMPOSERS[name](view)), **values)
+    return render("report.md", has=lambda name: bool(composed(name, view)), **values)
 
 
 def report_source(book: Book, max_cost_pct: float | None = None) -> bytes:

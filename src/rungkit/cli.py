@@ -1,6 +1,8 @@
 """The `rungkit` command: finds each subcommand in `rungkit.commands`."""
 
+import gc
 import importlib
+import os
 import pkgutil
 
 import click
@@ -36,5 +38,9 @@ class Commands(click.Group):
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rungkit")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Measure what a GPU power limit or setting costs, and publish a page that readers can re-check."""
+    if context.invoked_subcommand != "bench":  # which must hand its servers the environment as it was
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # a thread per core is slow to start, and never used
+        gc.set_threshold(200_000)  # a kit is many small objects that all stay alive

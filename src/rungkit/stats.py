@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 ALPHA = 0.05
@@ -23,6 +23,8 @@ class Change:
     t: float | None = None
     df: float | None = None
     p: float | None = None
+    reach: float | None = None
+    """Half the width of the interval for the difference, as a share of the baseline."""
 
     def verdict(self, negligible: float = NEGLIGIBLE) -> Verdict:
         if self.low is None or self.high is None:
@@ -81,7 +83,7 @@ def _relative(base: float, arm: float) -> float:
 
 def _with_interval(value: float, error: float, df: float, alpha: float, test: tuple[float | None, float]) -> Change:
     reach = t_quantile(df, 1 - alpha / 2) * error
-    return Change(value, max(-1.0, value - reach), value + reach, test[0], df, test[1])
+    return Change(value, max(-1.0, value - reach), value + reach, test[0], df, test[1], reach)
 
 
 def paired_change(base: Sequence[float], arm: Sequence[float], alpha: float = ALPHA) -> Change:
@@ -98,7 +100,7 @@ def paired_change(base: Sequence[float], arm: Sequence[float], alpha: float = AL
 
 
 def welch_change(base: Sequence[float], arm: Sequence[float], alpha: float = ALPHA) -> Change:
-    """The ratio of means of unpaired runs. Welch's interval for the difference, as a share of the baseline."""
+    """The ratio of means of unpaired runs. Welch's test, and Fieller's interval, which agrees with it on zero."""
     value = _relative(mean(base), mean(arm))
     if min(len(base), len(arm)) < 2:
         return Change(value)
@@ -106,7 +108,13 @@ def welch_change(base: Sequence[float], arm: Sequence[float], alpha: float = ALP
     total = sum(part for part, _ in parts)
     df = 1 / sum((part / total) ** 2 / free for part, free in parts) if total else len(base) + len(arm) - 2
     error = math.sqrt(total) / mean(base)
-    return _with_interval(value, error, df, alpha, t_test(value, error, df))
+    change = _with_interval(value, error, df, alpha, t_test(value, error, df))
+    base_doubt, arm_doubt = (t_quantile(df, 1 - alpha / 2) ** 2 * part / mean(base) ** 2 for part, _ in parts)
+    if base_doubt >= 1 or not total:  # a baseline that might be zero bounds no ratio: keep the difference's interval
+        return change
+    spread = math.sqrt((1 + value) ** 2 * base_doubt + arm_doubt * (1 - base_doubt))
+    low, high = ((value + base_doubt + side * spread) / (1 - base_doubt) for side in (-1, 1))
+    return replace(change, low=max(-1.0, low), high=high)
 
 
 def smallest_visible(cv: float, runs: int) -> float:

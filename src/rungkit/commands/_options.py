@@ -1,4 +1,4 @@
-"""Arguments that several commands share."""
+"""What several commands share."""
 
 from pathlib import Path
 
@@ -32,3 +32,10 @@ def echo_json(value: object) -> None:
 site_argument = click.argument(
     "folder", metavar="[DIR]", type=click.Path(file_okay=False, path_type=Path), default="site"
 )
+
+
+def start_painter() -> None:
+    """Before the slow imports, so that the two overlap."""
+    from rungkit.generator.charts import painter
+
+    painter.start()

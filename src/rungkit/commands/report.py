@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rungkit.commands._options import kit_argument, max_cost_option
+from rungkit.commands._options import kit_argument, max_cost_option, start_painter
 
 
 @click.command()
@@ -14,6 +14,7 @@ from rungkit.commands._options import kit_argument, max_cost_option
 @click.option("--allow", multiple=True, metavar="TEXT", help="Publish this text although it looks private.")
 def command(kit: Path, output: Path, max_cost_pct: float | None, allow: tuple[str, ...]) -> None:
     """Render one kit's complete page, with its data and its zip."""
+    start_painter()
     from rungkit.generator.site.output import write_out
     from rungkit.generator.site.shelf import build_report
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from rungkit.commands._options import site_argument
+from rungkit.commands._options import site_argument, start_painter
 
 
 @click.command()
@@ -13,6 +13,7 @@ def command(folder: Path, output: Path | None) -> None:
 
     A build that fails leaves the earlier one as it was.
     """
+    start_painter()
     from rungkit.generator.site.output import write_out
     from rungkit.generator.site.shelf import Shelf
 

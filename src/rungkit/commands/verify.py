@@ -1,6 +1,6 @@
 import click
 
-from rungkit.commands._options import echo_json, json_option
+from rungkit.commands._options import echo_json, json_option, start_painter
 
 
 @click.command()
@@ -18,6 +18,7 @@ def command(target: str, max_mb: float, as_json: bool) -> None:
 
     Nothing in the download is run.
     """
+    start_painter()
     from rungkit.generator.reading.problems import printable
     from rungkit.generator.recheck.fetching import fetch
     from rungkit.generator.recheck.verifying import verify
