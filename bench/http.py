@@ -32,6 +32,7 @@ class Response:
     sent: float
     status: int = 0
     ended: float = 0.0
+    read_late_at: float = 0.0  # the last read that followed a nap, and so is stamped later than its bytes came
     body: bytearray = field(default_factory=bytearray)  # empty if a reader took it
 
     def json(self) -> Any:
@@ -54,11 +55,13 @@ class Connection(asyncio.Protocol):
         self._pieces: list[bytes] = []
         self._reader: Reader | None = None
         self._done: asyncio.Future[None] | None = None
-        self._read_at = 0.0
+        self._read_at, self._napped = 0.0, False
+        self.nap_s: Callable[[], float | None] | None = None  # asked after each read until it answers None
         self._feed = httptools.HttpResponseParser(self)
 
     def send(self, request: bytes, reader: Reader | None) -> asyncio.Future[None]:
         self._reader, self.answered, self._delimited = reader, False, False
+        self.nap_s = None
         self._done = asyncio.get_running_loop().create_future()
         self.response = Response(monotonic())
         self._transport.write(request)
@@ -91,12 +94,30 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._read_at = monotonic()
+        if self._napped:
+            self.response.read_late_at, self._napped = self._read_at, False
         try:
             self._feed.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.fail(HttpError(f"the answer is not HTTP ({error})"))
-        if len(self._times) >= READS_PER_BATCH:
+        if self.nap_s:
+            self._nap(self.nap_s)
+        elif len(self._times) >= READS_PER_BATCH:
             self.flush()
+
+    def _nap(self, ask: Callable[[], float | None]) -> None:
+        self.flush()
+        seconds = None if self._done is None or self._done.done() else ask()
+        if seconds is None:
+            self.nap_s = None
+        elif seconds:
+            self._transport.pause_reading()
+            asyncio.get_running_loop().call_later(seconds, self._wake)
+
+    def _wake(self) -> None:
+        if self.open:
+            self._napped = True
+            self._transport.resume_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.open = False

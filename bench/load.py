@@ -12,6 +12,7 @@ from rungkit.bench.lanes.base import ArmFailed, Job, JobFailed, Workload
 RETRY_PAUSE_S = 0.2
 FAILURES_TO_GIVE_UP = 3
 LONGEST_RAMP_S = 10
+LONGEST_STRETCH = 8
 
 
 async def do_job(workload: Workload[Any], job: Job) -> None:
@@ -31,7 +32,7 @@ class Load:
     ) -> None:
         """`jobs` makes it a single pass. `sink` gets every job as it ends, also those that `cancel` cuts short."""
         self.streams, self.failure = streams, ""
-        self.warm_up_s: list[float] = []  # how long each stream's first job took
+        self.warm_up_s: list[float] = []  # how long each stream's first job took, or would have at full length
         self._workload, self._sink = workload, sink
         self._indices: Iterator[int] = itertools.count() if jobs is None else iter(range(jobs))
         self._warming = set(range(streams)) if jobs is None else set()
@@ -70,7 +71,13 @@ class Load:
             self._failing.discard(job.stream)
             self._failures_in_a_row = 0
             if job.warm_up:
-                self.warm_up_s.append(job.ended - job.started)
+                self.warm_up_s.append(self._full_length_s(job))
+
+    def _full_length_s(self, job: Job) -> float:
+        """Where a server may stop early, the next request can be far longer than this one."""
+        asked, decode_s = self._workload.requested_output, job.fields.get("decode_s") or 0
+        stretch = min(LONGEST_STRETCH, asked / job.output) if asked and job.output else 1
+        return float(job.ended - job.started + decode_s * max(0, stretch - 1))
 
     def check(self) -> None:
         if self._bug:

@@ -117,7 +117,7 @@ def open_box() -> Box:
         pynvml.nvmlInit()
         count, driver = pynvml.nvmlDeviceGetCount(), pynvml.nvmlSystemGetDriverVersion()
     except pynvml.NVMLError as error:
-        return Box([], absence=f"the NVIDIA driver cannot be used ({error})")
+        return Box([], absence=f"the NVIDIA driver cannot be used: {error}")
     box = Box([], {"driver": driver})
     for index in range(count):
         try:

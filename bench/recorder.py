@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from rungkit.bench.lanes.base import Job
+from rungkit.bench.lanes.pacing import LONGEST_NAP_S
 from rungkit.bench.load import Load
 from rungkit.bench.registration import History, Scrubber
 from rungkit.bench.sampler import Clock, Sampler
@@ -151,10 +152,10 @@ class Recorder:
             raise asyncio.CancelledError
 
     def cut_short(self, reason: str) -> None:
-        """End the open window now, before its load is cancelled."""
+        """End the open window now, before its load is cancelled. One that has only just ended lacks unread output."""
         for window in self._windows:
-            if window.end > monotonic():
-                window.end = monotonic()
+            if window.end > monotonic() - LONGEST_NAP_S and window.summary.status == "ok":
+                window.end = min(window.end, monotonic())
                 window.summary.status, window.summary.reason = "interrupted", reason
 
     async def finish_sampling(self) -> None:

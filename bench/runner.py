@@ -150,8 +150,9 @@ class LaneRunner:
             cell.blocks = min(usual, self._affordable(streams, cell.seconds))
             takes = duration_text(schedule.cell_seconds(settings, self._lane, cell.seconds, cell.blocks))
             length = f"one pass of {workload.jobs_per_rung}" if workload.jobs_per_rung else f"{cell.seconds:g} s"
+            blocks = f"{cell.blocks} block{'s' * (cell.blocks > 1)}"
             cut = f", cut from {usual} blocks for the budget" if cell.blocks < usual else ""
-            self._progress.say(f"{self._key(streams)}: {cell.blocks} blocks, {length} a rung: about {takes}{cut}.")
+            self._progress.say(f"{self._key(streams)}: {blocks}, {length} a rung: about {takes}{cut}.")
         return cell.seconds
 
     def _affordable(self, streams: int, rung_s: float) -> int:

@@ -76,6 +76,7 @@ class Job:
         if after == len(times):
             return totals[-1]
         since, had = (times[after - 1], totals[after - 1]) if after else (self.started, 0.0)
+        after = bisect_right(times, times[after]) - 1  # chunks that were read together are one piece
         return had + (totals[after] - had) * (moment - since) / (times[after] - since)
 
 

@@ -7,14 +7,16 @@ import random
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from time import monotonic
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from rungkit.bench.http import Client, Connection, HttpError
+from rungkit.bench.http import Client, Connection, HttpError, Response
 from rungkit.bench.lanes import identify, prompts, speculation
 from rungkit.bench.lanes.base import ArmFailed, Context, Job, JobFailed, LaneSettings, Workload
+from rungkit.bench.lanes.pacing import Pacing
 from rungkit.bench.lanes.streams import OllamaStream, OpenAiStream, Stream
 from rungkit.bench.values import merged
 from rungkit.errors import RungkitError
@@ -70,6 +72,7 @@ class Chat(Workload[ChatSettings]):
         self._in_flight: dict[Stream, Connection] = {}
         self._answered_at = 0.0
         self._tokens = self._chunks = 0
+        self._pacing = Pacing(1, settings.max_tokens)
         self._watchdog: asyncio.Task[None] | None = None
 
     @abstractmethod
@@ -112,9 +115,11 @@ class Chat(Workload[ChatSettings]):
             prompt = f"{random.randrange(10**8, 10**9)}\n{prompt}"
         if len(self.prompts) > 1:
             job.fields["tags"] = {"prompt": str(job.index % len(self.prompts) + 1)}
+        if self._pacing.load != (load := (self.context.streams, self.settings.max_tokens)):
+            self._pacing = Pacing(*load)
         stream = self.Reader()
         try:
-            await self._send(prompt, self.settings.max_tokens, stream, job)
+            response = await self._send(prompt, self.settings.max_tokens, stream, job)
             stream.finish()
         except asyncio.CancelledError:
             totals = stream.totals(self._tokens / self._chunks if self._chunks else None)
@@ -124,10 +129,15 @@ class Chat(Workload[ChatSettings]):
                 job.output = 0
             raise
         self._fill(job, stream)
+        if ended_unseen := stream.times[-1] <= response.read_late_at:
+            job.fields["excluded"] = "it ended between two reads, so its last token's time is not exact"
+        self._pacing.learn(stream, ended_unseen=ended_unseen)
 
-    async def _send(self, prompt: str, max_tokens: int, stream: Stream, job: Job) -> None:
+    async def _send(self, prompt: str, max_tokens: int, stream: Stream, job: Job) -> Response:
         def sent(connection: Connection) -> None:
             job.started, self._in_flight[stream] = connection.response.sent, connection
+            if self._pacing.proven:
+                connection.nap_s = partial(self._pacing.nap_s, stream)
 
         body = merged(self.body(prompt, max_tokens), self.settings.request)
         try:
@@ -143,7 +153,7 @@ class Chat(Workload[ChatSettings]):
         if response.status != 200:
             raise JobFailed(response.complaint())
         job.ended = self._answered_at = response.ended
-        return None
+        return response
 
     def _fill(self, job: Job, stream: Stream) -> None:
         job.output, job.tallies = stream.output, {**stream.timings, "requests": 1} if stream.timings else {}
@@ -190,6 +200,7 @@ class Chat(Workload[ChatSettings]):
         if any(getattr(settings, name) != getattr(self.settings, name) for name in reopening):
             return False
         self.settings, self.requested_output = settings, settings.max_tokens
+        self._pacing = Pacing(1, settings.max_tokens)
         return True
 
     async def reachable(self) -> bool:

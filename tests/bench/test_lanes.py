@@ -113,9 +113,10 @@ def test_a_step_in_the_wall_clock_bends_nothing(bench, server, monkeypatch):
 
 
 def test_rungs_are_fitted_to_hold_whole_requests(server, tmp_path):
-    server.script = lambda request: steady(request, 0.25 if len(server.requests) == 2 else 0.005)
+    slow_and_short = [text(" a"), 1.0, text(" a"), ending(4, "stop")]  # all 8 tokens would take 2 s
+    server.script = lambda request: slow_and_short if len(server.requests) == 2 else steady(request)
     rungkit("bench", "--url", server.url, "--max-tokens", 8, "--blocks", 1, "-o", tmp_path / "kit")
-    assert length_s(summaries(tmp_path / "kit")[0]) >= 3 * 8 * 0.25
+    assert length_s(summaries(tmp_path / "kit")[0]) >= 5.9
 
 
 def test_requests_longer_than_a_rung_still_give_throughput(bench, server):
@@ -192,3 +193,16 @@ def test_a_killed_bench_takes_its_server_with_it_and_models_load_at_the_found_li
     box.finish(process, -9)
     wait_for(lambda: not servers_left(tmp_path))
     assert set((tmp_path / "limits").read_text().split()) == {"600.0"} and "0 limit 450" in box.writes()
+
+
+def test_streams_read_in_gulps_keep_their_counts_and_an_unforeseen_end_is_excluded(bench, server):
+    def script(request):
+        counts = [1, 20] if len(server.requests) == 100 else range(1, 21)  # one request leaps to its end
+        return [*paced([text(" a", usage={"completion_tokens": count}) for count in counts], 0.05), ending(20)]
+
+    server.script = script
+    bench("--concurrency", 32, "--max-tokens", 20, "--seconds", 5)
+    whole = rows(bench.kit)
+    assert {(row["ok"], row["output"]) for row in whole} == {(True, 20)}
+    assert 1 <= sum("excluded" in row for row in whole) <= 32
+    assert 200 < figures_of(bench.kit)["main/c32/as-found/total_rate"]["value"] < 32 / 0.05 * 1.1
