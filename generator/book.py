@@ -25,7 +25,8 @@ from rungkit.generator.metrics import (
 from rungkit.generator.reading.model import Kit
 from rungkit.generator.verdicts import Verdicts
 
-KIT_TOTALS = ("requests_ok", "requests_failed", "rungs", "samples")
+KIT_TOTALS = dict.fromkeys(("requests_ok", "requests_failed", "samples"), "The sum over all rungs of")
+KIT_TOTALS["rungs"] = "The number, whatever their status, of"
 
 
 class Book(Measures):
@@ -81,8 +82,8 @@ class Book(Measures):
     @cached_property
     def kit_figures(self) -> dict[str, Figure]:
         totals = {
-            name: self.over(f"{self.prefix}kit/{name}", {}, name, None, "the whole kit", "The sum over all rungs of")
-            for name in KIT_TOTALS
+            name: self.over(f"{self.prefix}kit/{name}", {}, name, None, "the whole kit", opening)
+            for name, opening in KIT_TOTALS.items()
         }
         rules = {
             "busy_threshold_pct": (BUSY_UTILISATION_PCT, "The utilisation from which a tick counts as busy"),

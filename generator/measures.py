@@ -18,6 +18,7 @@ ACROSS_RUNGS = {
     "sum": "The sum over ok rungs of",
     "max": "The highest over ok rungs of",
     "min": "The lowest over ok rungs of",
+    "count": "The number of ok",
 }
 
 

@@ -24,7 +24,7 @@ class Metric:
     decimals: int = 1
     digits: int = 0
     """Significant digits to keep at the least, which adds decimals to small values."""
-    combine: Literal["mean", "sum", "max", "min"] = "mean"
+    combine: Literal["mean", "sum", "max", "min", "count"] = "mean"
     rows: tuple[str, str] | None = None
     """The part whose known values are the observations, and what one of them is called."""
     optional: bool = False
@@ -272,7 +272,7 @@ METRICS: dict[str, Metric] = {
         4,
         optional=True,
     ),
-    "rungs": _count("Rungs", "one for each ok rung", 1, optional=True),
+    "rungs": Metric("Rungs", "rungs", 1, "", 0, combine="count", compared=False),
     "timed_requests": _count(
         "Timed requests", "the ok requests with a first-token time", ("count", named("request_ttft_s")), optional=True
     ),

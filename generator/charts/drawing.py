@@ -30,6 +30,7 @@ SHAPES = (
 )
 _TEXT = {"labelColor": INK, "titleColor": INK, "labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal"}
 _CONFIG = {
+    "font": "Liberation Sans",  # the renderer carries it, so labels are measured alike on every machine
     "background": None,
     "padding": 3,
     "view": {"stroke": None},

@@ -25,7 +25,7 @@ from rungkit.generator.page.download import download_files, figure_files
 from rungkit.generator.page.expressions import Mistake
 from rungkit.generator.page.html import csv_bytes, render
 from rungkit.generator.page.provenance import provenance_files
-from rungkit.generator.page.source import Source, as_the_page_reads
+from rungkit.generator.page.source import Exclusion, Source, excluding, valid_exclusions
 from rungkit.generator.prose import Paragraph, plain
 from rungkit.generator.reading.model import Kit
 from rungkit.generator.reading.problems import Faults
@@ -88,9 +88,9 @@ def asset(name: str) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def plain_book(kit: Kit, alias: str) -> Book:
+def book_of(kit: Kit, alias: str, exclusions: tuple[Exclusion, ...], max_cost_pct: float | None) -> Book:
     """A kit is loaded once per content, so a book that is kept for it can't go stale."""
-    return Book(kit, alias)
+    return Book(excluding(kit, exclusions).allowing_cost(max_cost_pct), alias)
 
 
 def _books(inputs: PageInputs, faults: Faults) -> dict[str, Book]:
@@ -100,9 +100,10 @@ def _books(inputs: PageInputs, faults: Faults) -> dict[str, Book]:
             faults.add(
                 "exclusion", source.file, source.line_of(exclusion.rung), f"The page has no kit {exclusion.kit!r}."
             )
-    if not source.front.exclude and source.front.max_cost_pct is None:
-        return {alias: plain_book(kit, alias) for alias, kit in inputs.kits.items()}
-    return {alias: Book(as_the_page_reads(kit, alias, source, faults), alias) for alias, kit in inputs.kits.items()}
+    return {
+        alias: book_of(kit, alias, valid_exclusions(kit, alias, source, faults), source.front.max_cost_pct)
+        for alias, kit in inputs.kits.items()
+    }
 
 
 def _history(inputs: PageInputs, faults: Faults) -> History:

@@ -28,7 +28,7 @@ from rungkit.generator.page.directives import (
 )
 from rungkit.generator.page.expressions import Expressions, Mistake
 from rungkit.generator.page.html import Printer
-from rungkit.generator.page.markdown import SLOT, Slots, parser, take_heading_id, words_of
+from rungkit.generator.page.markdown import MOST_SLOTS, SLOT, Slots, parser, take_heading_id, words_of
 from rungkit.generator.page.source import Source
 from rungkit.generator.page.typed_numbers import TypedNumbers
 from rungkit.generator.prose import Block, Chart, Phrase, Terms, phrase, plain
@@ -36,6 +36,7 @@ from rungkit.generator.reading.problems import Faults
 from rungkit.generator.sections.record import TERMS
 from rungkit.generator.sections.view import View
 
+MOST_FAULTS = 60
 IMAGE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".svg")
 NEVER_LEFT_OUT = {
     "section prediction": "The prediction and the outcome",
@@ -74,10 +75,14 @@ class Document:
         """By the path that the page gives: the published path and the content."""
         self.in_prose: dict[str, Figure] = {}
         self.guards: dict[str, Figure] = {}
+        self._fault_count = 0
         self._placed: set[Placement] = set()
         self._filled: dict[str, str] = {}
         self._ids = {"contents", "corrections-made"}
         held = self.slots.hold(source.body, source.body_line)
+        if len(self.slots.slots) == MOST_SLOTS:
+            self._fault("expression", self.slots.slots[-1].line, f"A page holds fewer than {MOST_SLOTS:,} figures.")
+            faults.refuse_if_any()
         # A slot is one character however many lines it spanned, which shifts the lines below it.
         self._spanning = [(slot.line, slot.typed.count("\n")) for slot in self.slots.slots if "\n" in slot.typed]
         self.html = self._render(held)
@@ -88,6 +93,10 @@ class Document:
 
     def _fault(self, code: str, line: int, message: str) -> None:
         self.faults.add(code, self.source.file, line, message)
+        self._fault_count += 1
+        if self._fault_count == MOST_FAULTS:  # each one searches the kit's figures for a suggestion
+            self.faults.add("stopped", self.source.file, line, f"Reading stopped here, after {MOST_FAULTS} faults.")
+            self.faults.refuse_if_any()
 
     def _line(self, held_line: int) -> int:
         line = self.source.body_line + held_line

@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from importlib import resources
+from importlib import metadata, resources
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -55,6 +55,11 @@ def generator_sha256() -> str:
     return digest.hexdigest()
 
 
+@cache
+def chart_libraries() -> str:
+    return ", ".join(f"{name} {metadata.version(name)}" for name in ("altair", "vl-convert-python"))
+
+
 def _entry(figure: Figure) -> bytes:
     entry: dict[str, Any] = {"value": figure.value, "unit": figure.unit, "text": figure.text}
     if judgement := figure.judgement:
@@ -84,7 +89,7 @@ def figure_files(books: list[Book], others: list[Figure], page: dict[str, Any]) 
     """`others` are the page's figures; those that no kit lists are added. A figure takes one line."""
     head = {
         "format": DOWNLOAD_FORMAT,
-        "generator": {"version": rungkit.__version__, "sha256": generator_sha256()},
+        "generator": {"version": rungkit.__version__, "sha256": generator_sha256(), "charts": chart_libraries()},
         "page": page,
         "kits": {
             book.folder: {

@@ -14,7 +14,7 @@ from mdit_py_plugins.container import container_plugin
 from mdit_py_plugins.deflist import deflist_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 
-_FIRST_SLOT, MOST_SLOTS = 0xF0000, 60_000
+_FIRST_SLOT, MOST_SLOTS = 0xF0000, 20_000
 SLOT = re.compile(f"([{chr(_FIRST_SLOT)}-{chr(0xFFFFF)}])")
 _BRACES = re.compile(r"\\\{\{|\{\{((?:[^{}`\n]|\n(?![ \t]*\n))*)\}\}")
 _BREAK = "\N{INVISIBLE SEPARATOR}"

@@ -17,10 +17,10 @@ Alias = Annotated[str, Meta(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,39}$")]
 _FRONT_MATTER = re.compile(r"(\s*\+\+\+[ \t]*\n)(.*?)^\+\+\+[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 
 
-class Exclusion(Struct, forbid_unknown_fields=True):
+class Exclusion(Struct, frozen=True, forbid_unknown_fields=True):
     rung: str
     cause: Stated
-    lines: list[int] | None = None
+    lines: tuple[int, ...] | None = None
     """Of the rung's `raw.jsonl`. Without them the whole rung is excluded."""
     kit: str = ""
 
@@ -76,25 +76,27 @@ def read_source(data: bytes, file: str, faults: Faults) -> Source | None:
     return Source(file, data, front, text[match.end() :], match[0].count("\n") + 1) if front else None
 
 
-def as_the_page_reads(kit: Kit, alias: str, source: Source, faults: Faults) -> Kit:
-    """The kit with the page's exclusions marked. Its files and rows stay as they are."""
-    rungs = {rung.id: rung for rung in kit.rungs}
+def valid_exclusions(kit: Kit, alias: str, source: Source, faults: Faults) -> tuple[Exclusion, ...]:
+    rungs, valid = {rung.id: rung for rung in kit.rungs}, []
     for exclusion in (each for each in source.front.exclude if each.kit == alias):
         line = source.line_of(exclusion.rung)
         if (rung := rungs.get(exclusion.rung)) is None:
-            faults.add(
-                "exclusion",
-                source.file,
-                line,
-                f"The kit has no rung {exclusion.rung!r}. Use a folder's name from rungs/.",
-            )
-        elif exclusion.lines is None:
-            rungs[rung.id] = replace(rung, excluded=exclusion.cause)
-        elif absent := set(exclusion.lines) - set(rung.requests.lines.tolist()):
-            faults.add(
-                "exclusion", source.file, line, f"{rung.path('raw.jsonl')} has no request on line {min(absent)}."
-            )
+            message = f"The kit has no rung {exclusion.rung!r}. Use a folder's name from rungs/."
+            faults.add("exclusion", source.file, line, message)
+        elif absent := set(exclusion.lines or ()) - set(rung.requests.lines.tolist()):
+            message = f"{rung.path('raw.jsonl')} has no request on line {min(absent)}."
+            faults.add("exclusion", source.file, line, message)
         else:
-            causes = rung.excluded_requests | dict.fromkeys(exclusion.lines, exclusion.cause)
-            rungs[rung.id] = replace(rung, excluded_requests=causes)
-    return replace(kit, rungs=list(rungs.values())).allowing_cost(source.front.max_cost_pct)
+            valid.append(exclusion)
+    return tuple(valid)
+
+
+def excluding(kit: Kit, exclusions: tuple[Exclusion, ...]) -> Kit:
+    """The kit with these marked. Its files and rows stay as they are."""
+    rungs = {rung.id: rung for rung in kit.rungs}
+    for exclusion in exclusions:
+        rung = rungs[exclusion.rung]
+        causes = rung.excluded_requests | dict.fromkeys(exclusion.lines or (), exclusion.cause)
+        whole = exclusion.cause if exclusion.lines is None else rung.excluded
+        rungs[rung.id] = replace(rung, excluded=whole, excluded_requests=causes)
+    return replace(kit, rungs=list(rungs.values()))

@@ -19,7 +19,7 @@ _SPELLINGS = {
     "J": r"[km]?J|[Jj]oules?",
     "tok/s": r"(?:[Tt]ok(?:en)?s?|t) ?(?:/|per|a) ?s(?:ec(?:ond)?)?|tps|TPS",
 }
-_NUMBER = r"(?<![\w.])(?:\d+(?:[,\u202f]\d{3})*(?:[.,]\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"(?<![\w.])(?:\d{1,18}(?:[,\u202f]\d{3}){0,6}(?:[.,]\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _RANGE = r"\s?(?:[-–—→/]|->|to|and|or|against|vs\.?)\s?"
 _CONFIDENCE = re.compile(r"95\s?%\s(?:interval|confidence|CI)")
 MOST_IN_A_RANGE = 8

@@ -92,7 +92,8 @@ def read_toml(data: bytes, file: str, shape: type[T], faults: Faults, first_line
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         line = int(match[1]) if (match := re.search(r"at line (\d+)", str(error))) else 1
         reason = re.sub(r" \(at .*", "", str(error))
-        faults.add("unreadable", file, first_line - 1 + line, f"This is not UTF-8 TOML: {reason}.")
+        text = b"".join(data.split(b"\n")[line - 1 : line]).decode("utf-8", "replace").strip(" \r")
+        faults.add("unreadable", file, first_line - 1 + line, f"This is not UTF-8 TOML: {reason}, in {text[:60]!r}.")
     return None
 
 
@@ -145,8 +146,11 @@ def read_csv(data: bytes, file: str, known: Sequence[str], faults: Faults) -> Ro
         header_line, header = next(filled, (1, []))
         header = [name.strip().lower() for name in header]
         if absent := [name for name in known[:3] if name not in header]:
-            remedy = "The first line names the columns, separated by commas."
-            faults.add("unreadable", file, header_line, f"The header lacks {', '.join(absent)}. {remedy}")
+            remedy = (
+                "A kit's CSV starts with its column names, separated by commas; `rungkit import` takes other forms."
+            )
+            message = f"The first line, {','.join(header)[:50]!r}, has no column {' or '.join(absent)}. {remedy}"
+            faults.add("unreadable", file, header_line, message)
             return None
         if doubled := [name for name in known if header.count(name) > 1]:
             faults.add("unreadable", file, header_line, f"The header names {doubled[0]} twice. Keep one column.")

@@ -144,11 +144,16 @@ def check_rungs_together(rungs: Sequence[Rung], files: dict[str, bytes], faults:
     """`rungs` are in order of their start."""
     last_on_card: dict[int, Rung] = {}
     lane_units: dict[str, str] = {}
+    spellings: dict[tuple[str, str], str] = {}
     for rung in rungs:
         summary, data = rung.summary, files[rung.path()]
         if (unit := lane_units.setdefault(summary.lane, summary.unit)) != summary.unit:
             message = f"Lane {summary.lane} counts {unit!r} elsewhere and {summary.unit!r} here. Use two lanes."
             faults.add("bad-value", rung.path(), line_of(data, '"unit"'), message)
+        for key, slug in (("lane", summary.lane), ("arm", summary.arm)):
+            if (first := spellings.setdefault((key, slug.lower()), slug)) != slug:
+                message = f"The {key} is {slug} here and {first} elsewhere. Spell it one way, or name two apart."
+                faults.add("bad-value", rung.path(), line_of(data, f'"{key}"'), message)
         if np.isnan(rung.window_s):
             continue
         earlier = {gpu: last_on_card[gpu] for gpu in rung.gpus if gpu in last_on_card}

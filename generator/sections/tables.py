@@ -54,8 +54,8 @@ def metric_field(book: Book, cells: list[Cell], name: str, *, compare: bool = Fa
 
 
 def verdict_cell(change: Figure) -> Phrase:
-    interval = Aside(phrase(Shown(change, part="interval"))) if change.bounds else ""
-    return phrase(change, f" {change.verdict}" if change.judgement and change.judgement.is_result else "", interval)
+    result = f"{change.verdict}: " if change.judgement and change.judgement.is_result else ""
+    return phrase(change, Aside(phrase(result, Shown(change, part="interval"))) if change.bounds else "")
 
 
 def change_field(book: Book, name: str, title: str = "Change") -> Field:

@@ -18,9 +18,9 @@ from rungkit.generator.page.build import (
     PageInputs,
     Setting,
     asset,
+    book_of,
     build_page,
     gate_page,
-    plain_book,
 )
 from rungkit.generator.page.expressions import Mistake, nearest
 from rungkit.generator.page.source import Source, read_source
@@ -62,7 +62,7 @@ def _no_images(path: str) -> bytes:
 
 
 def _report_inputs(kit: Kit, setting: Setting, max_cost_pct: float | None, faults: Faults) -> PageInputs:
-    source = read_source(report_source(plain_book(kit, ""), max_cost_pct), f"{setting.name}.md", faults)
+    source = read_source(report_source(book_of(kit, "", (), max_cost_pct), max_cost_pct), f"{setting.name}.md", faults)
     assert source is not None
     return PageInputs(setting, source, {"": kit}, _no_images)
 

@@ -55,6 +55,7 @@ REPLACED = {
     "a first token after the end": (RAW, 3, "0.1,", "100,", "bad-value"),
     "a reserved lane": (SUMMARY, 3, '"main"', '"kit"', "bad-value"),
     "a lane that is no slug": (SUMMARY, 3, '"main"', '"<b>"', "bad-value"),
+    "a lane in another case": ("rungs/main-450W-c1-b1/summary.json", 3, '"main"', '"Main"', "bad-value"),
     "a newer format": ("kit.json", 2, "1", "2", "format"),
     "an overlap": ("rungs/main-450W-c1-b1/summary.json", 9, "08:00:12", "08:00:09", "rung-overlap"),
 }

@@ -112,6 +112,7 @@ def test_the_downloads_script_is_compared_and_never_run(unzipped, tmp_path):
         (" <small>(negligible)</small>", ""),
         ("1635 MHz, 814", "1735 MHz, 814"),
         ("<small>", "<small hidden>"),
+        (">20</text>", ">40</text>"),
     ],
 )
 def test_an_edit_to_the_html_is_caught(report, old, new):
