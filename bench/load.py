@@ -37,8 +37,8 @@ class Load:
         self._indices: Iterator[int] = itertools.count() if jobs is None else iter(range(jobs))
         self._warming = set(range(streams)) if jobs is None else set()
         self._in_flight: dict[int, Job] = {}
-        self._failing: set[int] = set()
-        self._failures_in_a_row = 0
+        self._failing: set[int] = set()  # streams that have failed since anything last succeeded
+        self._failures_in_a_row, self._succeeded_at = 0, 0.0
         self._bug: BaseException | None = None
         ramp_s = 0 if jobs else min(job_s, LONGEST_RAMP_S)
         self._tasks = [asyncio.create_task(self._stream(n, ramp_s * n / streams)) for n in range(streams)]
@@ -68,8 +68,8 @@ class Load:
             if self._failures_in_a_row >= FAILURES_TO_GIVE_UP and len(self._failing) == self.streams:
                 self.failure = self.failure or job.error
         else:
-            self._failing.discard(job.stream)
-            self._failures_in_a_row = 0
+            self._failing.clear()
+            self._failures_in_a_row, self._succeeded_at = 0, job.ended
             if job.warm_up:
                 self.warm_up_s.append(self._full_length_s(job))
 
@@ -87,16 +87,16 @@ class Load:
 
     @property
     def warm(self) -> bool:
-        return not self._warming and not self._failures_in_a_row
+        return not self._warming and self._succeeded_at > 0
 
     @property
     def over(self) -> bool:
         return all(task.done() for task in self._tasks)
 
-    def has_settled(self, moment: float) -> bool:
-        """Whether every job begun by `moment` has ended, and it is clear if failures were the server's end."""
+    def has_settled(self, moment: float, failed_at: float) -> bool:
+        """Whether every job begun by `moment` has ended, and it is clear if a failure was the server's end."""
         earliest = min((job.started for job in self._in_flight.values()), default=math.inf)
-        return earliest > moment and (not self._failures_in_a_row or self.over)
+        return earliest > moment and (self._succeeded_at >= failed_at or self.over)
 
     async def finish(self, timeout_s: float) -> None:
         await asyncio.wait(self._tasks, timeout=timeout_s)

@@ -97,12 +97,13 @@ class Recorder:
             await asyncio.sleep(0.002)
         self._sort_ticks()
 
-    def land(self, window: Window, load: Load | None) -> None:
+    def land(self, window: Window, load: Load | None, place: str | None = None) -> None:
+        self._windows[window] = place or self._windows[window]
         self._landing[window] = self._watched(self._land(window, load))
 
     async def _land(self, window: Window, load: Load | None) -> None:
         """Requests that cross the window's end have to finish first: only then are their totals and fates known."""
-        while load and not load.has_settled(window.end):
+        while load and not load.has_settled(window.end, window.failed_at):
             await asyncio.sleep(BEAT_S)
         place = self._windows.pop(window)
         try:

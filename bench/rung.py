@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
 
+import msgspec
+
 from rungkit.bench import host
 from rungkit.bench.control import Control, same_limit
 from rungkit.bench.lanes import workload_of
@@ -127,7 +129,7 @@ class RungRunner:
         if window is None:
             window = self.recorder.open(rung.place, self._summary(rung))
             window.start, window.end = attempted, monotonic()
-        window.summary.status = "failed"
+        window.summary = msgspec.structs.replace(self._summary(rung), status="failed")
         await self.recorder.close(window)
         reason = window.summary.reason = (
             str(error) if isinstance(error, WouldNotStart) else await self.station.explain(error)
@@ -135,7 +137,7 @@ class RungRunner:
         if self.station.load:
             self.station.load.failure = self.station.load.failure or reason
         await self.station.cancel_load()
-        self.recorder.land(window, None)
+        self.recorder.land(window, None, rung.place)
         gone = await self.station.server_is_gone()
         await self.recorder.all_landed()
         await self.station.close()

@@ -84,11 +84,9 @@ class LaneRunner:
                 if not self._worked and (not self._lane.arms_differ or await self._station.server_is_gone()):
                     raise RungkitError(f"Lane {self._lane.name}: {error}") from None
                 self._unstartable[rung.arm.name] = error
-            block = max(rung.block, self._history.next_block("rungs", rung.lane, rung.streams) - 1, 1)
-            failed = (
-                rung if rung.place == "rungs" or self._rungs.open_window else rung._replace(place="rungs", block=block)
-            )
-            await self._rungs.record_failure(failed, error, began)
+            if rung.place != "rungs":  # a failure in a pilot block is a result like any other
+                rung = rung._replace(place="rungs", block=self._history.next_block("rungs", rung.lane, rung.streams))
+            await self._rungs.record_failure(rung, error, began)
             if rung.lane == self._lane.name:
                 self._cell(rung.streams).failed_arms.append(rung.arm.name)
             return None

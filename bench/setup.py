@@ -1,6 +1,7 @@
 """From what the user typed to a bench that may start: the plan, its cards, and leave to change them."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -24,6 +25,7 @@ from rungkit.bench.station import addressed
 from rungkit.bench.store import staging_of
 from rungkit.errors import RungkitError
 
+SCRUBBED = re.compile(r"\[(host|address|key|home|name|email|card-id)\]")
 TRIAL_SHARE = 0.75  # of the found limit, for a bench that is given nothing
 
 
@@ -71,12 +73,10 @@ def gather_document(order: Order, resumed: Path | None, card_count: int = 1) -> 
     built_in = False
     if order.plan:
         document = read_document(order.plan)
-    elif resumed and not order.lane.get("url"):
-        document = read_document(resumed / "plan.toml")
-        if any(f"[{kind}]" in str(document.get("lanes")) for kind in ("host", "address", "key", "home", "name")):
-            raise click.UsageError(
-                "The kit's copy of the plan has private details removed: give the plan or flags again."
-            )
+    elif resumed:
+        document = with_flags(read_document(resumed / "plan.toml"), order.top, order.lane)
+        if SCRUBBED.search(str([document.get("lanes"), document.get("arms")])):
+            raise click.UsageError("The kit's plan has private details removed, so give the plan or the flags again.")
     elif order.simulate:
         from rungkit.bench.simulate import DEMO, DEMO_LANE
 

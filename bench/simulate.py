@@ -154,8 +154,8 @@ def simulated_document(document: Document, url: str) -> Document:
     def redirected(tables: Any, extra: Document) -> Any:
         if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
             return tables
-        if any(table.get("kind", "openai") not in ("openai", "ollama") for table in tables):
-            raise ValueError("--simulate models a chat server: it runs lanes of kind openai or ollama only")
+        if any(str(table.get("kind", "openai")).lower() not in ("openai", "ollama") for table in tables):
+            raise ValueError("--simulate models a chat server: a lane's kind must be openai or ollama")
         dropped = ("url", "server", "model", "api_key_env")
         return [{**{key: value for key, value in table.items() if key not in dropped}, **extra} for table in tables]
 

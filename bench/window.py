@@ -29,6 +29,7 @@ class Window:
         self.ok = self.failed = self.edges_ok = self.edges_failed = self.ticks = 0
         self.whole_output_known = True
         self.last_error: str | None = None
+        self.failed_at = 0.0
         self.tallies: Counter[str] = Counter()
         self.speculation: Callable[[], Speculation | None] = lambda: None  # asked once the tallies are complete
         self.lags_s: deque[float] = deque(maxlen=REMEMBERED)
@@ -53,7 +54,8 @@ class Window:
             return
         started, ended = self._clock.stamp(job.started), self._clock.stamp(job.ended)
         error = self._scrub(job.error)[:MOST_ERROR_CHARACTERS] if job.error else None
-        self.last_error = error or self.last_error
+        if error:
+            self.last_error, self.failed_at = error, job.ended
         if self.start <= job.started and job.ended <= self.end:
             output = None if error else job.output
             fields = {"duration_s": round(job.ended - job.started, 6), **job.fields, "output": output}

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+import threading
 import time
 from datetime import datetime
 from pathlib import Path
@@ -206,3 +207,16 @@ def test_streams_read_in_gulps_keep_their_counts_and_an_unforeseen_end_is_exclud
     assert {(row["ok"], row["output"]) for row in whole} == {(True, 20)}
     assert 1 <= sum("excluded" in row for row in whole) <= 32
     assert 200 < figures_of(bench.kit)["main/c32/as-found/total_rate"]["value"] < 32 / 0.05 * 1.1
+
+
+def test_a_server_that_turns_most_streams_away_is_still_measured(bench, server):
+    slot = threading.Lock()
+
+    def serving(request):
+        yield from steady(request, 0.04)
+        slot.release()
+
+    server.script = lambda request: serving(request) if slot.acquire(blocking=False) else (429, "busy")
+    bench("--concurrency", 8, "--seconds", 2)
+    (summary,) = summaries(bench.kit)
+    assert summary["status"] == "ok" and summary["requests_failed"] > summary["requests_ok"] > 0

@@ -1,3 +1,5 @@
+import re
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from rungkit.bench import values
 from rungkit.bench.plan import EXAMPLE_PLAN, PRIMARY_METRICS, build_plan
+from rungkit.bench.registration import Scrubber, plan_text, registered_plan
 from rungkit.generator.metrics import METRICS
 from running import rungkit
 
@@ -116,3 +119,16 @@ def test_any_document_is_a_plan_or_a_list_of_faults(top, lane, arm):
     with suppress(ValueError):
         plan = build_plan({"lanes": [lane], "arms": [arm], **top}, Path())
         assert all(set(lane.settings) == {arm.name for arm in lane.arms} for lane in plan.lanes)
+
+
+def test_the_registered_plan_names_no_machine_person_or_key():
+    lane = {
+        "url": "https://gpubox.example.com/v1",
+        "prompt_files": ["/home/alice/prompt.txt"],
+        "server": {"command": "sh -c 'DB_PASSWORD=tiger123 serve --secret lion456 --peer 10.0.0.7'"},
+        "request": {"extra": {"api_key": "bear789"}},
+    }
+    plan = build_plan({"gpus": ["GPU-12345678"], "lanes": [lane]}, Path())
+    text = plan_text(registered_plan(plan, [], Scrubber(plan), simulated=False)).decode()
+    assert not re.search("gpubox|alice|tiger|lion|bear|10.0.0.7|12345678", text)
+    assert "--peer" in tomllib.loads(text)["lanes"][0]["server"]["command"]

@@ -70,3 +70,17 @@ def test_a_simulated_bench_needs_no_driver_and_names_its_own_kit(tmp_path, monke
     assert json.loads((kit / "kit.json").read_text())["origin"] == "simulated"
     assert figures_of(kit)["main/c8/300W/peak_w"]["value"] == pytest.approx(300, rel=0.02)
     assert (kit / "noise-floor.md").exists() and all(found["severity"] != "error" for found in problems_of(kit))
+
+
+def test_an_arm_that_fails_in_the_pilot_is_still_a_result(bench, server, tmp_path):
+    def script(request):
+        refused = "top_k" in request and sum("top_k" in seen for seen in server.requests) > 3
+        return (500, "worn out") if refused else steady(request)
+
+    server.script = script
+    (tmp_path / "plan.toml").write_text(ARMS + "request.top_k = 1")
+    bench(tmp_path / "plan.toml", "--resolve", "50%", "--seconds", 0.8, "--settle", 0)
+    assert [(summary["arm"], summary["status"]) for summary in summaries(bench.kit)][:2] == [
+        ("b", "failed"),
+        ("a", "ok"),
+    ]
