@@ -24,6 +24,7 @@ from rungkit.generator.metrics import (
 )
 from rungkit.generator.reading.model import Kit
 from rungkit.generator.verdicts import Verdicts
+from rungkit.kit.records import SOAK_SUFFIX
 
 KIT_TOTALS = dict.fromkeys(("requests_ok", "requests_failed", "samples"), "The sum over all rungs of")
 KIT_TOTALS["rungs"] = "The number, whatever their status, of"
@@ -43,6 +44,11 @@ class Book(Measures):
         """Whether any of `cells` knows this metric."""
         each = self.cells.values() if cells is None else cells
         return any(not math.isnan(self.of_rung(rung, name)) for cell in each for rung in cell.rungs)
+
+    def soak_of(self, cell: Cell) -> Cell | None:
+        """The cell's long rung, if there is one to compare with its baseline's."""
+        soaked = self.cells.get(f"{cell.lane}{SOAK_SUFFIX}/c{cell.concurrency}/{cell.arm}")
+        return soaked if soaked and soaked in self.group_of[soaked].compared else None
 
     def card_figure(self, cell: Cell, name: str, gpu: int) -> Figure:
         return self.measure(cell, f"{name}/gpu{gpu}", on_card(name, gpu))

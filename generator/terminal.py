@@ -19,6 +19,15 @@ from rungkit.generator.reading.problems import printable
 from rungkit.generator.sections import narrative, tables
 from rungkit.generator.sections.view import View
 
+_SHORT_TITLES = {
+    "total_rate": "Total",
+    "stream_rate": "Stream",
+    "busy_w": "Busy",
+    "busy_mhz": "Clock",
+    "peak_c": "Peak",
+}
+"""So that the table fits 80 columns."""
+
 
 def _cell(pieces: Phrase) -> Text:
     text = Text()
@@ -54,7 +63,7 @@ def print_results(kit_path: Path) -> None:
         group = book.group_of[cells[0]]
         rates = [book.primary, *(name for name in ("stream_rate",) if name != book.primary and book.has(name, cells))]
         names = ["mean_w"] if group.is_idle else [*rates, "busy_w", "busy_mhz", "peak_c"]
-        fields = [tables.metric_field(book, cells, name) for name in names]
+        fields = [tables.metric_field(book, cells, name, title=_SHORT_TITLES.get(name)) for name in names]
         if group.compared and not group.is_idle:
             fields.insert(1, tables.change_field(book, book.primary))
         print_table(tables.lane_table(book, "Simulated" if book.kit.simulated else "Results", cells, fields))

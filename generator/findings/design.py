@@ -15,7 +15,6 @@ from rungkit.generator.prose import Phrase, joined, say, some
 from rungkit.generator.reading.model import Rung
 from rungkit.generator.recipes import known
 from rungkit.generator.verdicts import paired_blocks
-from rungkit.kit.records import SOAK_SUFFIX
 
 WORTH_EXPLAINING_PCT = 2
 LEAST_HEAP_GAP = 0.02
@@ -175,8 +174,7 @@ def low_variance(book: Book, group: Group) -> Iterator[Finding]:
 
 def soak(book: Book, group: Group) -> Iterator[Finding]:
     for cell in group.compared:
-        soaked = book.cells.get(f"{cell.lane}{SOAK_SUFFIX}/c{cell.concurrency}/{cell.arm}")
-        if not soaked or soaked not in book.group_of[soaked].compared:
+        if not (soaked := book.soak_of(cell)):
             continue
         in_blocks, in_soak = (book.verdicts.change(each, "total_rate") for each in (cell, soaked))
         if in_blocks.bounds and in_soak.value is not None:

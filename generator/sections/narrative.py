@@ -73,6 +73,15 @@ def _mechanism(view: View, cell: Cell) -> Phrase:
     return say("Alongside, {}.", joined(parts)) if parts else ()
 
 
+def _heat(view: View, cell: Cell) -> Phrase:
+    if not (soaked := view.book.soak_of(cell)):
+        return ()
+    delta = view.book.verdicts.of(soaked, "peak_c").delta
+    if delta.value is None or delta.verdict == "not-comparable":
+        return ()
+    return say("In the soak the card peaked at {} against {}, or {}.", bare(delta.parts[1]), delta.parts[0], delta)
+
+
 def _unrepeated(changes: list[Figure]) -> list[Block]:
     once = [each.judgement for each in changes if each.judgement and each.verdict == "unrepeated"]
     if not once:
@@ -126,7 +135,7 @@ def _group_summary(view: View, group: Group) -> Phrase:
     for cell in told:
         text.append(_verdict(view, group, cell))
         if cell is by_size[0]:
-            text.append(_mechanism(view, cell))
+            text += [_mechanism(view, cell), _heat(view, cell)]
             if any(rung.jobs for rung in cell.rungs):
                 text.append(say("Job for job, the time moved {}.", jobs.job_cost(book.verdicts, cell)))
     if len(told) < len(changes):

@@ -205,3 +205,11 @@ def test_serve_rebuilds_on_save_and_never_serves_a_stale_figure(write_page, kit)
         finally:
             server.terminate()
     assert not page.with_suffix(".published.json").exists()
+
+
+def test_the_short_version_takes_its_temperatures_from_the_soak(tmp_path):
+    writer = KitWriter(tmp_path / "kit").blocks({"600W": {}, "450W": {"rate": 98}})
+    for arm, celsius in (("450W", 72), ("600W", 83)):
+        writer.rung(arm, lane="main-soak", seconds=60, power={"temperature_c": celsius})
+    rungkit("report", writer.done(), "-o", tmp_path / "out")
+    assert "peaked at 72 against 83 °C, or −11 °C (unrepeated)" in Html(tmp_path / "out/index.html").text
