@@ -14,6 +14,7 @@ from rungkit.errors import RungkitError
 TOLERANCE_W = 0.5
 READ_BACK_S = 2.0
 SUDO_TIMEOUT_S = 30
+SUDO_ARGUMENTS = "^-i GPU-[0-9a-f-]+ (-pl [0-9.]+|-lgc [0-9,]+|-rgc)$"
 
 
 class Target(NamedTuple):
@@ -32,8 +33,9 @@ def permission_advice() -> str:
     return (
         "Changing a card's settings takes root. Either run rungkit as root (a container also needs SYS_ADMIN), or let "
         "only those changes go through sudo: with `sudo visudo -f /etc/sudoers.d/rungkit`, add\n"
-        f"    YOUR_USER ALL=(root) NOPASSWD: {smi}\n"
-        "It must need no password, so that the card can be put back when nobody is there to type one."
+        f"    YOUR_USER ALL=(root) NOPASSWD: {smi} {SUDO_ARGUMENTS}\n"
+        "It must need no password, so that the card can be put back when nobody is there to type one. "
+        "Before sudo 1.9.10, leave out the pattern, which then allows any use of nvidia-smi."
     )
 
 

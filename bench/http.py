@@ -6,6 +6,7 @@ General clients spend more on each chunk than the timing can afford, and hand it
 import asyncio
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, cast
@@ -195,6 +196,13 @@ class Client:
             else:
                 connection.close()
             return connection.response
+
+    async def connect_ahead(self, count: int) -> None:
+        """A server under load can be very slow to accept, so the connections are made before there is any."""
+        self._idle = [connection for connection in self._idle if connection.open]
+        with suppress(HttpError):  # the requests will say what is wrong
+            while len(self._idle) < count:
+                self._idle.append(await self._connect())
 
     def close(self) -> None:
         while self._idle:

@@ -111,6 +111,7 @@ class Station:
     async def _warm_up(self, workload: Workload[Any], streams: int) -> None:
         self._doing(f"warming up {streams} stream{'s' * (streams != 1)}")
         self._context.streams = streams
+        await workload.ready_for(streams)
         load = self.load = Load(workload, streams, self._job_s, self._recorder.add_job)
         await self.wait(lambda: load.warm)
         durations_s = sorted(load.warm_up_s) or [self._job_s]

@@ -134,6 +134,9 @@ class Workload(ABC, Generic[S]):
         """Take on another arm's settings while no job runs. False asks for a close and a fresh open."""
         return False
 
+    async def ready_for(self, streams: int) -> None:
+        """Called before a continuous load of this many streams starts."""
+
     async def reachable(self) -> bool:
         """After a failure: False if a server that rungkit cannot restart is gone, which stops the bench."""
         return True

@@ -108,6 +108,10 @@ class Chat(Workload[ChatSettings]):
             words = min(2 * tokens, round(words * tokens / counted))
         return prompts.prompt_of(words)
 
+    async def ready_for(self, streams: int) -> None:
+        self._pacing = Pacing(streams, self.settings.max_tokens)
+        await self.client.connect_ahead(streams)
+
     async def run(self, job: Job) -> None:
         prompt = self.prompts[job.index % len(self.prompts)]
         if self.settings.prefix_cache == "defeat" and self.engine != "llama.cpp":
@@ -115,8 +119,6 @@ class Chat(Workload[ChatSettings]):
             prompt = f"{random.randrange(10**8, 10**9)}\n{prompt}"
         if len(self.prompts) > 1:
             job.fields["tags"] = {"prompt": str(job.index % len(self.prompts) + 1)}
-        if self._pacing.load != (load := (self.context.streams, self.settings.max_tokens)):
-            self._pacing = Pacing(*load)
         stream = self.Reader()
         try:
             response = await self._send(prompt, self.settings.max_tokens, stream, job)

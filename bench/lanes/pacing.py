@@ -16,7 +16,6 @@ MARGIN = 3  # the stream would have to run this many times faster than any befor
 
 class Pacing:
     def __init__(self, streams: int, max_tokens: int) -> None:
-        self.load = streams, max_tokens
         self._max_tokens, self._allowed = max_tokens, streams >= FEWEST_STREAMS
         self._proofs, self._fastest_token_s, self._most_per_chunk = 0, math.inf, 1.0
 
