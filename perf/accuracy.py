@@ -70,7 +70,7 @@ def calls_itself_busy(run: Run) -> bool:
 
 
 def tick_gaps(run: Run) -> list[float]:
-    """In periods, over the whole bench. Every card is read at every tick."""
-    with (run.output / "streams/power.csv").open() as file:
-        moments = [_unix_s(row["timestamp_utc"]) for row in csv.DictReader(file) if row["gpu"] == "0"]
+    """In periods, in rungs and between them. Every card is read at every tick."""
+    rows = (row for path in run.output.rglob("power.csv") for row in csv.DictReader(path.read_text().splitlines()))
+    moments = sorted(_unix_s(row["timestamp_utc"]) for row in rows if row["gpu"] == "0")
     return [SAMPLE_HZ * (later - earlier) for earlier, later in pairwise(moments)]
