@@ -75,7 +75,19 @@ _REQUEST_ROWS = ("+", ("count", request("ok")), ("count", ("edges", "ok")))
 _WINDOW = ("field", "window_s")
 _DRAFTS, _DRAFTED, _ACCEPTED = (("field", "speculation", key) for key in ("drafts", "draft_tokens", "accepted_tokens"))
 
+
+def _from_rows(count: Recipe) -> Recipe:
+    return ("where", named("is_watched"), count)
+
+
+def _watched(stated: Recipe) -> Recipe:
+    """Another tool's summary may state a count without rows."""
+    return ("where", ("or", named("is_watched"), (">", ("field", "requests_ok"), 0)), stated)
+
+
 PARTS: dict[str, Recipe] = {
+    # An ok rung under load with no request rows is a bare log: nobody saw its requests, so their count is unknown.
+    "is_watched": ("or", (">", _REQUEST_ROWS, 0), ("not", ("and", ("field", "is_ok"), ("field", "concurrency")))),
     "is_busy": (">=", power("utilization_pct", "max"), BUSY_UTILISATION_PCT),
     "is_scored": ("and", request("ok"), ("not", request("excluded"))),
     "tick_w": power("power_w", "sum"),
@@ -236,9 +248,11 @@ METRICS: dict[str, Metric] = {
         1,
         4,
     ),
-    "requests_ok": _count("Requests", "the requests wholly inside the window that succeeded", ("field", "requests_ok")),
+    "requests_ok": _count(
+        "Requests", "the requests wholly inside the window that succeeded", _watched(("field", "requests_ok"))
+    ),
     "requests_failed": _count(
-        "Failed", "the requests wholly inside the window that failed", ("field", "requests_failed")
+        "Failed", "the requests wholly inside the window that failed", _watched(("field", "requests_failed"))
     ),
     "counter_delta_us": Metric(
         "Capped-time counter",
@@ -274,7 +288,10 @@ METRICS: dict[str, Metric] = {
     ),
     "rungs": Metric("Rungs", "rungs", 1, "", 0, combine="count", compared=False),
     "timed_requests": _count(
-        "Timed requests", "the ok requests with a first-token time", ("count", named("request_ttft_s")), optional=True
+        "Timed requests",
+        "the ok requests with a first-token time",
+        _from_rows(("count", named("request_ttft_s"))),
+        optional=True,
     ),
     "slowest_rate": _evidence(
         "Slowest request", "the lowest rate of a request", ("min", named("request_rate")), "{u}/s", 2, "min"
@@ -338,7 +355,7 @@ METRICS: dict[str, Metric] = {
     "edges_failed": _count(
         "Failed at an edge",
         "the requests across an edge of the window that failed",
-        count_of(("not", ("edges", "ok"))),
+        _from_rows(count_of(("not", ("edges", "ok")))),
         optional=True,
     ),
     "prompt_tokens": _evidence(

@@ -164,7 +164,7 @@ class RungValues:
         return np.array(advances) if advances else UNKNOWN
 
     def _field(self, key: str, inner: str | None = None) -> Value:
-        value = self.rung.window_s if key == "window_s" else getattr(self.rung.summary, key)
+        value = getattr(self.rung if key in ("window_s", "is_ok") else self.rung.summary, key)
         if inner is not None and value is not None:
             value = value.get(inner) if isinstance(value, dict) else getattr(value, inner)
         if isinstance(value, list | dict):

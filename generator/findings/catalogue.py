@@ -45,7 +45,7 @@ KINDS = {
     "no-baseline": Kind("warning", "The baseline arm did not run", "Without it no change can be given."),
     "not-interleaved": Kind(
         "warning",
-        "The arms did not take turns",
+        "The arms are not shown to have taken turns",
         "Anything that drifted between them, such as heat, counts as the arm's effect, "
         "and no interval allows for that.",
     ),

@@ -38,7 +38,7 @@ def repeats(book: Book, group: Group) -> Iterator[Finding]:
     if not group.baseline and len(group.cells) > 1:
         evidence = say("kit.json names {} as the baseline.", book.kit.baseline(group.lane) or "no arm")
         yield _about_group("no-baseline", group, evidence)
-    if once := [cell.arm_name for cell in group.cells if len(cell.rungs) == 1]:
+    if once := [cell.arm_name for cell in group.cells if len(book.series(cell, book.primary)) == 1]:
         yield _about_group("no-repeats", group, say("one rung for {}.", some(once, 8)))
     judgements = (book.verdicts.change(cell, book.primary).judgement for cell in group.compared)
     if floor := next((each.floor for each in judgements if each and each.floor), None):

@@ -92,8 +92,12 @@ class Rung:
         return round(self.end_s - self.start_s, 6)
 
     @property
+    def is_ok(self) -> bool:
+        return self.summary.status == "ok"
+
+    @property
     def counts(self) -> bool:
-        return self.summary.status == "ok" and self.excluded is None
+        return self.is_ok and self.excluded is None
 
     def path(self, name: str = "summary.json") -> str:
         return f"rungs/{self.id}/{name}"

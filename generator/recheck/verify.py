@@ -69,6 +69,7 @@ class Rung:
         self.cards = cards if self.summary.get("gpus") is None else self.summary["gpus"]
         start, end = (self.summary[key] and utc(self.summary[key], place) for key in ("started_utc", "ended_utc"))
         self.summary["window_s"] = (end - start).total_seconds() if start and end else None
+        self.summary["is_ok"] = self.summary["status"] == "ok"
         self.rows = {
             name: read_rows(folder / name) for name in ("raw.jsonl", "edges.jsonl", "power.csv", "throttle.csv")
         }

@@ -245,7 +245,7 @@ def _limits_of_the_design(view: View) -> Iterator[tuple[str, str]]:
     if names := by_verdict.get("not-comparable"):
         yield "How every arm compares.", f"No fair comparison can be made for {some(names)}."
     if names := [finding.subject for finding in view.findings("not-interleaved")]:
-        yield "That drift played no part.", f"The arms did not take turns in {some(names)}."
+        yield "That drift played no part.", f"The arms are not shown to have taken turns in {some(names)}."
     if limited := [group for group in view.main if group.arms_are_limits]:
         if all(len(group.cells) == 2 for group in limited):
             yield "What lies between or below the two limits.", "Two points are not a curve."

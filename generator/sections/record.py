@@ -112,7 +112,7 @@ def setup(view: View) -> list[Block]:
         (
             "Data",
             say(
-                f"{info.origin}: {{}} rungs, {{}} requests ok and {{}} failed",
+                f"{info.origin}; rungs: {{}}; requests ok: {{}}; failed: {{}}",
                 *(book.kit_figures[name] for name in ("rungs", "requests_ok", "requests_failed")),
             ),
         ),

@@ -6,7 +6,7 @@ from rungkit.generator import jobs
 from rungkit.generator.book import Book
 from rungkit.generator.cells import Cell, display_name
 from rungkit.generator.figure import Figure, Shown
-from rungkit.generator.metrics import METRICS
+from rungkit.generator.metrics import METRICS, PER_CARD
 from rungkit.generator.prose import Aside, Block, Column, Paragraph, Phrase, Sayable, Table, bare, counted, phrase, say
 from rungkit.generator.sections.view import View
 
@@ -88,7 +88,7 @@ def results(view: View) -> list[Block]:
         others = ["total_rate", *["stream_rate"] * _has_tokens(book, cells), "total_rate_per_w"]
         fields = [
             metric_field(book, cells, book.primary),
-            change_field(book, book.primary),
+            *[change_field(book, book.primary)] * any(is_compared(book, cell) for cell in cells),
             *(metric_field(book, cells, name, compare=True) for name in others if name != book.primary),
             metric_field(book, cells, "joules_per_unit"),
             metric_field(book, cells, "rungs"),
@@ -100,6 +100,8 @@ def results(view: View) -> list[Block]:
 
 def mechanism(view: View) -> list[Block]:
     book = view.book
+    if not any(book.has(name, view.cells) for name in PER_CARD):
+        return [Paragraph(("Watts, clocks and temperatures are unknown here: no card was sampled.",))]
     states = {finding.cell: _CAP_STATES[finding.code] for finding in view.findings(*_CAP_STATES)}
     return [
         lane_table(

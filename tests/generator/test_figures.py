@@ -199,6 +199,10 @@ def test_the_first_chunk_is_outside_the_decode_rate(tmp_path):
 def test_unknown_is_not_zero(tmp_path):
     no_usage = one_rung(tmp_path / "a", request=lambda i: {"output": None} if i == 2 else {})
     assert values(no_usage, "total_rate", "joules_per_unit") == [None, None]
+    writer = KitWriter(tmp_path / "log")
+    write(writer.rung("600W", summary={"requests_ok": 0}) / "raw.jsonl", [])
+    bare_log = figures_of(writer.done())
+    assert values(bare_log, f"{CELL}/total_rate", f"{CELL}/requests_ok", "kit/requests_failed") == [None] * 3
     no_card = one_rung(tmp_path / "b", cards=0)
     assert values(no_card, "samples", "busy_w", "capped_samples", "counter_delta_us", "total_rate") == [None] * 4 + [
         100
