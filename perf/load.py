@@ -17,7 +17,6 @@ SHORT_S, LONG_S = 0.5, 8.5
 SHORT_WAVES, LONG_WAVES = 1, 4
 RATE_LOADS = [Load(1, 64), Load(16, 64), Load(64, 64), Load(1024, 32, itl_ms=40), Load(1024, 128)]
 RATE_WINDOW_S = 3
-KEEPS_UP = 0.95  # of the pace that the server was set
 MOST_MB, FLAT_MB = 150, 5
 
 
@@ -73,11 +72,12 @@ def rates(scratch: Path, runs: int) -> Iterator[Row]:
             yield from _rate_rows(name, list(accuracy.of_rungkit(run)))
             continue
         name += f" at {load.itl_ms:g} ms"
-        pace = median(each.stream_rate for each in run.truth.records) * load.itl_ms / 1e3
+        due_ms = clients.TTFT_MS + (load.tokens - 1) * load.itl_ms
+        late_ms = median(each.last_ms for each in run.truth.records) - due_ms
         for row in [*_rate_rows(name, list(accuracy.of_rungkit(run))), _ticks_row(name, [run])]:
-            yield row if pace >= KEEPS_UP else row._replace(target="none: the server fell behind", met=None)
+            yield row if late_ms <= load.itl_ms else row._replace(target="none: the server fell behind", met=None)
         busy = "raised" if accuracy.calls_itself_busy(run) else "not raised"
-        yield Row("… the server's pace; `client-busy`", f"{100 * pace:.0f} %; {busy}")
+        yield Row("… the server's own lateness; `client-busy`", f"{late_ms:.1f} ms; {busy}")
 
 
 def _cpu_s_per_100k(short: Run, long: Run) -> float:

@@ -15,9 +15,9 @@ from statistics import median
 import inputs
 import peers
 from processes import RUNGKIT, Command, Usage, measure, running
-from table import Row, against, typical, within
+from table import Row, against, within
 
-FIRST_LOADED = re.compile(r'<script[^>]* src="([^"]+)"|<link(?=[^>]*rel="stylesheet")[^>]* href="([^"]+)"')
+FIRST_LOADED = re.compile(r'<(?:script|img)[^>]* src="([^"]+)"|<link(?=[^>]*rel="stylesheet")[^>]* href="([^"]+)"')
 DAEMON_IDLE_S = 15  # after which Quarto's kernel ends itself
 LINEAR = 10  # ten times the kit may take ten times as long
 REQUEST_FIELDS = {"started_utc": "datetime", "ended_utc": "datetime", "ok": "boolean"} | dict.fromkeys(
@@ -26,9 +26,9 @@ REQUEST_FIELDS = {"started_utc": "datetime", "ended_utc": "datetime", "ok": "boo
 
 
 def first_load_kb(page: Path) -> float:
-    """The page, its style sheets and its scripts, uncompressed."""
+    """The page, its style sheets, scripts and images, uncompressed."""
     names = {script or sheet for script, sheet in FIRST_LOADED.findall(page.read_text())}
-    files = [page, *(page.parent / name for name in names if "//" not in name)]
+    files = [page, *(page.parent / name for name in names if ":" not in name)]
     return sum(file.stat().st_size for file in files) / 1e3
 
 
@@ -148,7 +148,7 @@ def scale(scratch: Path, runs: int) -> Iterator[Row]:
         yield within(f"`report` of {name}", large_s, "s", 15, 1)
         yield within("… its memory", [usage.peak_mb for usage in large], "MB", 1000, 0)
         growth = median(large_s) / median(small_s)
-        said = f"{growth:.1f}× {typical([median(small_s)], 's', 1)}"
+        said = f"{growth:.1f}× its {median(small_s):.1f} s"
         yield Row("… against a tenth of that kit", said, target=f"≤ {LINEAR}×", met=growth <= LINEAR)
         sizes_kb += [first_load_kb(inputs.report_of(kit) / "index.html") for kit in (tenth, whole)]
     yield within("First load, the largest of those six pages", [max(sizes_kb)], "KB", 400, 0)
