@@ -26,8 +26,9 @@ from rungkit.generator.reading.model import Kit
 from rungkit.generator.verdicts import Verdicts
 from rungkit.kit.records import SOAK_SUFFIX
 
-KIT_TOTALS = dict.fromkeys(("requests_ok", "requests_failed", "samples"), "The sum over all rungs of")
-KIT_TOTALS["rungs"] = "The number, whatever their status, of"
+_SUMMED = "For each rung: {}. Then the sum over all rungs, whatever their status."
+KIT_TOTALS = dict.fromkeys(("requests_ok", "requests_failed", "samples"), _SUMMED)
+KIT_TOTALS["rungs"] = "The number of {}, whatever their status."
 
 
 class Book(Measures):
@@ -88,8 +89,8 @@ class Book(Measures):
     @cached_property
     def kit_figures(self) -> dict[str, Figure]:
         totals = {
-            name: self.over(f"{self.prefix}kit/{name}", {}, name, None, "the whole kit", opening)
-            for name, opening in KIT_TOTALS.items()
+            name: self.over(f"{self.prefix}kit/{name}", {}, name, None, "the whole kit", formula)
+            for name, formula in KIT_TOTALS.items()
         }
         rules = {
             "busy_threshold_pct": (BUSY_UTILISATION_PCT, "The utilisation from which a tick counts as busy"),

@@ -13,12 +13,12 @@ from rungkit.generator.metrics import METRICS, REPORTABLE, Metric, Recipe, files
 from rungkit.generator.reading.model import Kit, Rung
 from rungkit.generator.recipes import OPERATIONS, RungValues, Value, evaluate, known
 
-ACROSS_RUNGS = {
-    "mean": "The mean over ok rungs of",
-    "sum": "The sum over ok rungs of",
-    "max": "The highest over ok rungs of",
-    "min": "The lowest over ok rungs of",
-    "count": "The number of ok",
+FORMULAS = {
+    "mean": "For each rung: {}. Then the mean over the ok rungs.",
+    "sum": "For each rung: {}. Then the sum over the ok rungs.",
+    "max": "For each rung: {}. Then the highest over the ok rungs.",
+    "min": "For each rung: {}. Then the lowest over the ok rungs.",
+    "count": "The number of ok {}.",
 }
 
 
@@ -85,7 +85,9 @@ class Measures:
     def rung_figure(self, rung: Rung, name: str, metric: Metric | None = None) -> Figure:
         id = f"{self.prefix}kit/rung/{rung.id}/{name}"
         if id not in self._made:
-            self._made[id] = self.over(id, {"rung": rung.id}, name, metric, f"rung {rung.id}", "In this rung,", [rung])
+            self._made[id] = self.over(
+                id, {"rung": rung.id}, name, metric, f"rung {rung.id}", "In this rung: {}.", [rung]
+            )
         return self._made[id]
 
     def over(
@@ -95,7 +97,7 @@ class Measures:
         name: str,
         metric: Metric | None,
         scope: str,
-        opening: str | None = None,
+        formula: str | None = None,
         rungs: list[Rung] | None = None,
     ) -> Figure:
         """A metric combined over the rungs that `selector` picks."""
@@ -112,7 +114,7 @@ class Measures:
             known_or_none(value),
             metric.unit.replace("{u}", SHORT_UNITS.get(unit, unit)),
             f"{metric.label}: {scope}",
-            f"{opening or ACROSS_RUNGS[metric.combine]} {metric.wording}.{note}",
+            (formula or FORMULAS[metric.combine]).format(metric.wording) + note,
             (metric.combine, self.across(selector, recipe)),
             metric.decimals,
             metric.digits,
@@ -163,7 +165,7 @@ class Measures:
         return self._made[id]
 
     def share(self, cell: Cell, name: str, part: Figure, whole: Figure, of: str) -> Figure:
-        formula = f"{part.formula.rstrip('.')}, as a share of the {of}."
+        formula = f"{part.formula} Then that as a share of the {of}."
         recipe = ("*", 100, ("/", part.recipe, whole.recipe))
         label = f"Share of {of}: {cell.name}"
         return self.derive(

@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
@@ -55,12 +55,23 @@ def _readings(
         yield rung.id, None if math.isnan(value) else value, observations, files
 
 
+@cache
+def _macros() -> Any:
+    return templates().get_template("provenance.html").module
+
+
+@lru_cache(maxsize=1024)
+def _sources(leaf: Figure, page: str, books: tuple[Book, ...]) -> Markup:
+    return Markup(_macros().sources(leaf, _readings(leaf, books, MOST_RUNGS_SHOWN), page, MOST_RUNGS_SHOWN))
+
+
 @lru_cache(maxsize=4096)
 def _explained(figure: Figure, books: tuple[Book, ...]) -> Markup:
-    macros: Any = templates().get_template("provenance.html").module
-    leaves = [(leaf, list(_readings(leaf, books, MOST_RUNGS_SHOWN))) for leaf in _leaves(figure)]
+    page = provenance_address(figure.id)[0]
     interval = Shown(figure, part="interval").text if figure.bounds else None
-    return Markup(macros.explain(figure, interval, leaves, provenance_address(figure.id)[0], MOST_RUNGS_SHOWN))
+    return Markup(
+        _macros().explain(figure, interval, [(leaf, _sources(leaf, page, books)) for leaf in _leaves(figure)])
+    )
 
 
 def _all_readings(figures: list[Figure], books: tuple[Book, ...]) -> Iterator[dict[str, object]]:

@@ -1,6 +1,5 @@
 """The full re-check: build the page again from the download's own rows and source, and compare."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -50,6 +49,18 @@ class _Listing(Struct):
     @property
     def is_from_this_build(self) -> bool:
         return self.generator.get("sha256") == generator_sha256()
+
+
+class _Recipe(Struct):
+    recipe: Any
+
+
+class _Recipes(Struct):
+    """All that `verify.py` goes by, apart from the values."""
+
+    kits: Any
+    recipes: Any
+    figures: dict[str, _Recipe]
 
 
 @dataclass
@@ -112,16 +123,14 @@ def _compare_files(download: Download, page: Page, faults: Faults) -> None:
         ours = page.files.get(f"data/{path}", b"")
         if data != ours and not _UNSEALED.fullmatch(path) and path not in (FIGURES, "SHA256SUMS", "datapackage.json"):
             texts.compare_text(path, data, ours, faults)
-    recipes = [json.loads(each) for each in (download.data.files[FIGURES], page.files[f"data/{FIGURES}"])]
-    for listing in recipes:
-        listing["figures"] = {id: figure.get("recipe") for id, figure in listing["figures"].items()}
-    if recipes[0] != recipes[1]:
-        faults.add(
-            "figure",
-            FIGURES,
-            1,
-            "Its recipes, exclusions or list of figures are not those that the page's source gives.",
-        )
+    listings = download.data.files[FIGURES], page.files[f"data/{FIGURES}"]
+    if listings[0] != listings[1] and len({_recipes(each, faults) for each in listings}) > 1:
+        message = "Its recipes, exclusions or list of figures are not those that the page's source gives."
+        faults.add("figure", FIGURES, 1, message)
+
+
+def _recipes(listing: bytes, faults: Faults) -> bytes:
+    return msgspec.json.encode(read_json(listing, FIGURES, _Recipes, faults))
 
 
 def _compare_page(download: Download, page: Page, same_charts: bool, faults: Faults, outcome: Outcome) -> None:

@@ -1,0 +1,113 @@
+"""Run the commands that the README and the manual print, beside a fake card and server."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from benching import QUICK
+
+from importer import samples
+from running import H100, ROOT, rungkit
+
+SHORTENED = [*QUICK, "--blocks", "2", "--idle", "0"]
+
+
+def commands_in(page):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    return [shlex.split(line, comments=True) for block in blocks for line in block.replace("\\\n", "").splitlines()]
+
+
+def run(box, command):
+    """As printed, but shorter, against the fake server, and with the yes that a terminal would give."""
+    _, name, *args = (word.replace("http://127.0.0.1:8000", box.url) for word in command)
+    if name == "bench" and "--resume" not in args:
+        args += [*SHORTENED, "--allow-power-changes"]
+    if name == "serve":
+        server = box.spawn("serve", "--port", "0")
+        assert any(line.startswith("Serving") for line in server.stdout)
+        server.terminate()
+        return server.communicate()[0]
+    return box.run(name, *args)
+
+
+def test_every_page_with_commands_is_tested_here():
+    pages = {page.name for page in (ROOT / "docs").glob("*.md") if commands_in(page)}
+    assert pages == {"collecting.md", "importing.md", "publishing.md"}
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
+def test_the_readme(box, tmp_path):
+    shutil.copytree(ROOT / "site", tmp_path / "site", ignore=shutil.ignore_patterns("public"))
+    shutil.copytree(H100, tmp_path / "kit" / H100.name)
+    for program, *args in commands_in("README.md"):
+        if program == "make":
+            ready = [f"--assume-old=.venv/{stamp}" for stamp in (".installed", ".developing")]
+            recipe = subprocess.check_output(
+                ["make", "--dry-run", *ready, *args], cwd=ROOT, env={"PATH": box.env["PATH"]}, text=True
+            )
+            for line in recipe.splitlines():
+                if line.startswith(".venv/bin/rungkit "):
+                    run(box, shlex.split(line))
+        elif program == "unzip":
+            zipfile.ZipFile(tmp_path / args[0]).extractall(tmp_path / args[-1])
+        else:
+            assert program == "python3"
+            subprocess.run([sys.executable, *args], cwd=tmp_path, check=True)
+    assert "<title>Simulated" in (tmp_path / "build/demo/page/index.html").read_text()
+    assert len(list(tmp_path.glob("site/public/*/index.html"))) == 2
+    assert box.setting() == 600
+
+
+def test_collecting(box, tmp_path):
+    for command in commands_in("docs/collecting.md"):
+        if "--resume" in command:
+            measured = next(kit for kit in (tmp_path / "kit").iterdir() if "measured" in (kit / "kit.json").read_text())
+            measured.rename(tmp_path / "kit/NAME")
+        if command[0] == "rungkit":
+            run(box, command)
+    assert [rungkit("check", kit).exit_code for kit in (tmp_path / "kit").iterdir()] == [0, 0]
+
+
+def test_importing(box, tmp_path):
+    mapping = re.search(r"```toml\n(.*?)```", (ROOT / "docs/importing.md").read_text(), re.DOTALL)[1]
+    bare_log = "".join(f"{samples.T0 + second},1,300.5,70,1980,100\n" for second in range(40))
+    files = {"smi.csv": samples.smi(offset_h=2), "result.json": samples.vllm(date="20260825-210030"), **samples.sweep()}
+    files |= {
+        "sweep.toml": mapping,
+        "logs/power_450w.csv": "".join(f"{samples.stamp(s, 2)},1,300.5\n" for s in range(40)),
+    }
+    files |= {"results/450w-run1.json": samples.vllm(), "a-n1/power_450w.csv": bare_log}
+    files["a-n1/load_450w.csv"] = "".join(f"0,{samples.T0 + at},{samples.T0 + at + 2},200\n" for at in range(10, 30, 2))
+    samples.write(tmp_path, files)
+    for command in commands_in("docs/importing.md"):
+        run(box, command)
+        rungkit("check", tmp_path / command[-1])
+        shutil.rmtree(tmp_path / command[-1])
+
+
+def test_publishing(box, tmp_path):
+    shutil.copytree(H100, tmp_path / "kit/NAME")
+    page = tmp_path / "site/NAME.md"
+    for command in commands_in("docs/publishing.md"):
+        run(box, command)
+        if command[1] == "init":
+            page.write_text(page.read_text().replace("# published =", "published ="))
+    box.run("site")
+    assert "Rung 4 ran during a backup" in (tmp_path / "site/public/NAME/index.html").read_text()
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+        for place, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / place if place else page
+            assert target.exists(), (page.name, place)
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8")) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                page.name,
+                anchor,
+            )
