@@ -8,7 +8,6 @@ from typing import NamedTuple
 from rungkit.errors import RungkitError
 from rungkit.kit.records import Gpu, PcieLink, Scalar
 
-BUSY_PCT = 50
 REASON_BITS = {
     "idle": 0x1,
     "application_clocks": 0x2,

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from rungkit.bench import ledger
 from rungkit.bench.cards import Card, NoPermission, WriteRefused
 from rungkit.errors import RungkitError
+from rungkit.kit.records import LIMIT_TOLERANCE_W
 
-TOLERANCE_W = 0.5
 READ_BACK_S = 2.0
 SUDO_TIMEOUT_S = 30
 SUDO_ARGUMENTS = "^-i GPU-[0-9a-f-]+ (-pl [0-9.]+|-lgc [0-9,]+|-rgc)$"
@@ -25,7 +25,7 @@ class Target(NamedTuple):
 
 
 def same_limit(one_w: float | None, other_w: float | None) -> bool:
-    return one_w is not None and other_w is not None and abs(one_w - other_w) <= TOLERANCE_W
+    return one_w is not None and other_w is not None and abs(one_w - other_w) <= LIMIT_TOLERANCE_W
 
 
 def permission_advice() -> str:

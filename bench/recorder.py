@@ -14,10 +14,10 @@ from rungkit.bench.registration import History, Scrubber
 from rungkit.bench.sampler import Clock, Sampler
 from rungkit.bench.store import Store
 from rungkit.bench.window import Window
-from rungkit.kit.records import KitInfo, Summary
+from rungkit.kit.records import GAP_FLOOR_S, GAP_PERIODS, KitInfo, Summary
 
 BEAT_S = 0.05
-LONGEST_HOLE_S, LONGEST_HOLE_TICKS = 1.9, 4.5  # just inside what `check` allows
+LONGEST_HOLE_S, LONGEST_HOLE_TICKS = GAP_FLOOR_S - 0.1, GAP_PERIODS - 0.5  # just inside what `check` allows
 
 
 def json_text(value: object) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from rungkit.bench.cards import Card
-from rungkit.bench.control import TOLERANCE_W, Target
+from rungkit.bench.control import Target, same_limit
 from rungkit.bench.plan import Arm
 from rungkit.errors import RungkitError
 
@@ -39,7 +39,7 @@ def _target(arm: Arm, position: int, card: Card, found: Target, faults: list[str
         faults.append(f"{place} does not report an adjustable power limit.")
     elif not (facts.min_limit_w or 0) <= watts <= facts.max_limit_w:
         faults.append(f"{place}: {watts:g} W is outside its range, {facts.min_limit_w:g} to {facts.max_limit_w:g} W.")
-    elif abs(watts - found.limit_w) <= TOLERANCE_W:
+    elif same_limit(watts, found.limit_w):
         watts = found.limit_w
     return Target(watts, arm.clock_mhz or None)
 

@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 import msgspec
 
-from rungkit.bench.cards import BUSY_PCT, Reading
+from rungkit.bench.cards import Reading
 from rungkit.bench.lanes.base import Job
 from rungkit.bench.sampler import POWER_HEADER, THROTTLE_HEADER, Clock, Tick
-from rungkit.kit.records import CounterDelta, Edge, Request, Speculation, Summary
+from rungkit.kit.records import BUSY_PCT, CounterDelta, Edge, Request, Speculation, Summary
 from rungkit.kit.writing import write_json
 
 MOST_ERROR_CHARACTERS = 600

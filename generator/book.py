@@ -12,7 +12,6 @@ from rungkit.generator.figure import Figure
 from rungkit.generator.limits import Sweep, read_sweep
 from rungkit.generator.measures import Measures
 from rungkit.generator.metrics import (
-    BUSY_UTILISATION_PCT,
     METRICS,
     PER_CARD,
     Metric,
@@ -24,7 +23,7 @@ from rungkit.generator.metrics import (
 )
 from rungkit.generator.reading.model import Kit
 from rungkit.generator.verdicts import Verdicts
-from rungkit.kit.records import SOAK_SUFFIX
+from rungkit.kit.records import BUSY_PCT, SOAK_SUFFIX
 
 _SUMMED = "For each rung: {}. Then the sum over all rungs, whatever their status."
 KIT_TOTALS = dict.fromkeys(("requests_ok", "requests_failed", "samples"), _SUMMED)
@@ -93,7 +92,7 @@ class Book(Measures):
             for name, formula in KIT_TOTALS.items()
         }
         rules = {
-            "busy_threshold_pct": (BUSY_UTILISATION_PCT, "The utilisation from which a tick counts as busy"),
+            "busy_threshold_pct": (BUSY_PCT, "The utilisation from which a tick counts as busy"),
             "confidence_pct": (100 * (1 - stats.ALPHA), "The confidence of every interval"),
             "negligible_pct": (self.kit.plan.negligible_pct, "The band inside which a real change is negligible"),
             "max_cost_pct": (self.kit.plan.max_cost_pct, "The most that a recommended limit may cost"),

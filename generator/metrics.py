@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
+from rungkit.kit.records import BUSY_PCT
+
 Recipe = Any
-BUSY_UTILISATION_PCT = 50
 MS_PER_S = 1000
 
 
@@ -88,7 +89,7 @@ def _watched(stated: Recipe) -> Recipe:
 PARTS: dict[str, Recipe] = {
     # An ok rung under load with no request rows is a bare log: nobody saw its requests, so their count is unknown.
     "is_watched": ("or", (">", _REQUEST_ROWS, 0), ("not", ("and", ("field", "is_ok"), ("field", "concurrency")))),
-    "is_busy": (">=", power("utilization_pct", "max"), BUSY_UTILISATION_PCT),
+    "is_busy": (">=", power("utilization_pct", "max"), BUSY_PCT),
     "is_scored": ("and", request("ok"), ("not", request("excluded"))),
     "tick_w": power("power_w", "sum"),
     "busy_tick_w": busy(named("tick_w")),
@@ -117,7 +118,7 @@ PARTS: dict[str, Recipe] = {
 
 _TICKS, _BUSY_TICKS = ("tick_w", "samples"), ("busy_tick_w", "busy samples")
 _TTFTS = ("request_ttft_s", "requests")
-_BUSY = f"busy ticks (those where a card reports at least {BUSY_UTILISATION_PCT} % utilisation)"
+_BUSY = f"busy ticks (those where a card reports at least {BUSY_PCT} % utilisation)"
 
 
 def _count(label: str, wording: str, recipe: Recipe, *, optional: bool = False) -> Metric:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rungkit import spellings
 from rungkit.bench.lanes.comfyui_graph import Graph, Place, read_text
 from rungkit.errors import RungkitError
-from rungkit.importer import cells
 
 MOST_JOBS = 10_000
 MOST_FAULTS_SHOWN = 10
@@ -93,15 +93,15 @@ def _table(text: str) -> tuple[list[tuple[int, dict[str, str]]], str]:
     return rows, separator
 
 
-def _typed(given: Any, like: Any, mark: cells.DecimalMark) -> Any:
+def _typed(given: Any, like: Any, mark: spellings.DecimalMark) -> Any:
     """`given` in the type of the value that it replaces."""
     if isinstance(like, str) or not isinstance(given, str):
         return str(given) if isinstance(like, str) else given
     if isinstance(like, bool):
-        return cells.flag(given) == 1
+        return spellings.flag(given) == 1
     if whole := _WHOLE.fullmatch(given):
         return int(re.sub(r"[^\d-]", "", whole[1]))  # a seed has more digits than a float
-    value, unit = cells.number_and_unit(given, mark)
+    value, unit = spellings.number_and_unit(given, mark)
     if unit not in ("", "px"):
         raise ValueError("is not a number")
     if abs(value) >= 1e15 or (abs(value) >= 1e9 and "e" in given.lower()):
@@ -109,7 +109,7 @@ def _typed(given: Any, like: Any, mark: cells.DecimalMark) -> Any:
     return int(value) if value.is_integer() else value
 
 
-def _job(item: str, graph: Graph, row: Mapping[str, Any], mark: cells.DecimalMark) -> ImageJob:
+def _job(item: str, graph: Graph, row: Mapping[str, Any], mark: spellings.DecimalMark) -> ImageJob:
     given = {key: value for key, value in row.items() if key not in (*LABELS, *REMARKS)}
     if "resolution" in given:
         size = re.fullmatch(r"(\d{1,5})(?:\s*[x×*]\s*(\d{1,5}))?", str(given["resolution"]).lower())
@@ -141,7 +141,9 @@ def read_jobs(folder: Path, jobs: str | None, workflow: str | None, inputs: Mapp
             rows, separator = _table(read_text(path))
         except (ValueError, csv.Error) as error:
             raise RungkitError(f"{path}: {error}.") from None
-        mark = cells.decimal_mark((cell for _, row in rows for cell in row.values()), None if separator == ";" else ".")
+        mark = spellings.decimal_mark(
+            (cell for _, row in rows for cell in row.values()), None if separator == ";" else "."
+        )
     elif not workflow:
         raise RungkitError("give jobs (a CSV file), a workflow (ComfyUI's API export), or both")
     graphs: dict[Path, Graph] = {}

@@ -3,7 +3,7 @@
 import datetime as dt
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct, structs
@@ -13,7 +13,6 @@ from rungkit.generator.reading.rows import Rows, Vector
 from rungkit.kit.records import CounterDelta, Gpu, KitInfo, Summary
 
 Percent = Annotated[float, Meta(ge=0, le=100)]
-TraceName = Literal["power.csv", "throttle.csv"]
 
 
 class Amendment(Struct):

@@ -8,12 +8,10 @@ from numpy.typing import NDArray
 from rungkit.generator.reading.model import Rung
 from rungkit.generator.reading.problems import Faults, line_of
 from rungkit.generator.reading.rows import Rows, Vector
-from rungkit.kit.records import THROTTLE_FLAGS, KitInfo, instant
+from rungkit.kit.records import GAP_FLOOR_S, GAP_PERIODS, LIMIT_TOLERANCE_W, THROTTLE_FLAGS, KitInfo, instant
 
 ZONE_STEP_S = 900
 FARTHEST_ZONES_S = 26 * 3600
-LIMIT_TOLERANCE_W = 0.5
-GAP_PERIODS, GAP_FLOOR_S = 5, 2.0
 SPIKE_OVER_RATING = 3
 """Single readings pass a card's limit by half or so; none reaches three times its rating."""
 CEILINGS = {

@@ -4,7 +4,6 @@ import math
 from datetime import UTC, datetime
 
 from rungkit.generator.cells import LONGEST_INLINE_LABEL, display_name
-from rungkit.generator.metrics import BUSY_UTILISATION_PCT
 from rungkit.generator.prose import (
     Block,
     Bullets,
@@ -25,6 +24,7 @@ from rungkit.generator.prose import (
 from rungkit.generator.reading.model import Kit
 from rungkit.generator.sections.narrative import short_version
 from rungkit.generator.sections.view import View
+from rungkit.kit.records import BUSY_PCT
 from rungkit.kit.writing import SEAL
 
 MOST_LISTED = 12
@@ -42,7 +42,7 @@ TERMS = {
         "A ceiling on a card's watts. The card keeps to it by lowering its SM clock, the speed of its compute cores."
     ),
     "Busy": (
-        f"A sample is busy when a card reports at least {BUSY_UTILISATION_PCT} % utilisation. "
+        f"A sample is busy when a card reports at least {BUSY_PCT} % utilisation. "
         "Busy means leave out the gaps between requests."
     ),
     "Interval": (

@@ -56,8 +56,8 @@ def command(**given: Any) -> None:
 
     Give a PLAN file, or --url and other flags; flags override the plan. With neither, the built-in PyTorch lanes run.
     """
-    from rungkit.bench.session import collect
     from rungkit.bench.setup import Order
+    from rungkit.bench.sitting import collect
 
     given["prompt_files"] = [
         str(Path(name).absolute() if given["plan"] else name) for name in given["prompt_files"]

@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo, available_timezones
 import numpy as np
 from numpy.typing import NDArray
 
-from rungkit.importer.cells import DecimalMark, number_and_unit
 from rungkit.importer.model import SECOND, Source
 from rungkit.kit.records import instant
+from rungkit.spellings import DecimalMark, number_and_unit
 
 Moments = NDArray[np.int64]
 Clock = Literal["utc", "local", "elapsed"]

@@ -11,12 +11,10 @@ from rungkit.importer.clock import wall_time
 from rungkit.importer.model import SECOND, Labels, Run, Window
 from rungkit.importer.telemetry import Cards, Log, Readings
 from rungkit.importer.timeline import Indices, Timeline, span_of
-from rungkit.kit.records import Request
+from rungkit.kit.records import BUSY_PCT, LIMIT_TOLERANCE_W, Request
 
-BUSY_PCT = 50
 MOST_PIECES = 2000
 _WORKING_PCT = 5
-_LIMIT_TOLERANCE_W = 0.5
 
 
 @dataclass(eq=False)
@@ -71,7 +69,7 @@ def _take_limits(cut: Cut, gpus: Cards, readings: Readings) -> None:
     run = cut.run
     stated, cut.limits_w = run.labels.limit, []
     for gpu, seen in zip(cut.gpus, _limits_seen(gpus, readings, cut.gpus), strict=True):
-        if stated and (wrong := [w for w in seen if abs(w - stated) > _LIMIT_TOLERANCE_W]):
+        if stated and (wrong := [w for w in seen if abs(w - stated) > LIMIT_TOLERANCE_W]):
             raise run.source.error(
                 f"it is labelled {stated:g} W, but the log shows card {gpu} at a limit of {wrong[0]:g} W during that "
                 "run. Correct the label or leave the run out; if that card was not under test, give --gpus."
@@ -166,7 +164,7 @@ def _pieces(timeline: Timeline, window: Window, gpus: list[int]) -> list[Window]
 def _is_at(limit_w: float | None, timeline: Timeline, window: Window, gpus: list[int]) -> bool:
     if limit_w is None or (limits := timeline.readings.get("power_limit_w")) is None:
         return True
-    return not (np.abs(limits[timeline.rows(window, gpus)] - limit_w) > _LIMIT_TOLERANCE_W).any()
+    return not (np.abs(limits[timeline.rows(window, gpus)] - limit_w) > LIMIT_TOLERANCE_W).any()
 
 
 def cut_lone_logs(logs: Sequence[Log], timeline: Timeline, chosen: list[int] | None) -> list[Cut]:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rungkit.importer import cells
+from rungkit import spellings
 from rungkit.importer.clock import Clock, Moments, parse_stamp, plain_stamps
 from rungkit.importer.columns import FIELDS, Column, kind_of_rows, recognise
 from rungkit.importer.layout import Layout
@@ -58,7 +58,7 @@ class Table:
         self.columns = {name: columns[0] for name, columns in self._choices.items()}
         if not self.columns.keys() - {"date"}:
             raise source.error(f"none of its columns is one that {kind} have. Name them with --columns.")
-        self.mark: cells.DecimalMark = "."
+        self.mark: spellings.DecimalMark = "."
         self.clock: Clock | None = None
         self._remembered: dict[str, _Remembered[float]] = {}
 
@@ -69,7 +69,7 @@ class Table:
             batches = without_cut_cell(self.source, batches)
         return self.chunks(batches, None if layout.separator == ";" else ".")
 
-    def chunks(self, batches: Iterable[Batch], usual_mark: cells.DecimalMark) -> Iterator[Chunk]:
+    def chunks(self, batches: Iterable[Batch], usual_mark: spellings.DecimalMark) -> Iterator[Chunk]:
         settled = False
         for lines, rows in batches:
             if rows and not settled:
@@ -80,16 +80,16 @@ class Table:
         if not settled:
             raise self.source.error("it has a header but no rows.")
 
-    def _settle(self, rows: list[list[str]], usual_mark: cells.DecimalMark) -> None:
+    def _settle(self, rows: list[list[str]], usual_mark: spellings.DecimalMark) -> None:
         """Take each field's first column that holds anything, and learn the decimal mark."""
         for name, columns in self._choices.items():
-            filled = (c for c in columns if not all(cells.is_unknown(row[c.position]) for row in rows))
+            filled = (c for c in columns if not all(spellings.is_unknown(row[c.position]) for row in rows))
             chosen = self.columns[name] = next(filled, columns[0])
             for twin in columns:
                 if twin.rank == chosen.rank and any(row[twin.position] != row[chosen.position] for row in rows):
                     raise self.source.error(f"two columns are titled {chosen.title!r}. Rename one.")
         used = {row[column.position] for row in rows for name, column in self.columns.items() if name != "driver"}
-        self.mark = cells.decimal_mark(used, usual_mark)
+        self.mark = spellings.decimal_mark(used, usual_mark)
 
     def describe(self) -> str:
         used = {name: column.title for name, column in self.columns.items() if name != "identity"}
@@ -117,7 +117,7 @@ class Table:
         field, unit = FIELDS[self.kind][name], self.columns[name].unit if name in self.columns else ""
 
         def checked(cell: str) -> float:
-            value = cells.quantity(cell, self.mark, field.units, unit)
+            value = spellings.quantity(cell, self.mark, field.units, unit)
             if value < 0 or value > field.most:
                 raise ValueError(f"is not a possible {name} (0 to {field.most:g})")
             return value

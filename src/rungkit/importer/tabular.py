@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rungkit.importer import cells
+from rungkit import spellings
 from rungkit.importer.clock import to_utc
 from rungkit.importer.columns import FIELDS
 from rungkit.importer.model import SECOND, Labels, Run, Window, name_key, public
@@ -29,9 +29,9 @@ def _column(table: Table, chunk: Chunk, name: str) -> list[Any]:
     if name in ("start", "end"):
         return list(table.moments(chunk, name).tolist())
     if name in _TEXTS:
-        blank = cells.is_unknown if name == "error" else "".__eq__
+        blank = spellings.is_unknown if name == "error" else "".__eq__
         return [None if blank(cell.strip()) else cell.strip() for cell in table.texts(chunk, name)]
-    values = table.converted(chunk, name, cells.flag) if name == "ok" else table.numbers(chunk, name)
+    values = table.converted(chunk, name, spellings.flag) if name == "ok" else table.numbers(chunk, name)
     if name in _WHOLE and (odd := values % 1 > 0).any():
         raise table.source.error(f"{name} is not a whole number.", chunk.lines[int(odd.argmax())])
     return [None if math.isnan(value) else int(value) if value.is_integer() else value for value in values.tolist()]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from rungkit.importer import cells
+from rungkit import spellings
 from rungkit.importer.clock import Moments
 from rungkit.importer.model import SECOND, Source
 from rungkit.importer.table import Chunk, Table
@@ -40,7 +40,7 @@ class Log:
 
 
 def _mask(cell: str) -> float:
-    if cells.is_unknown(cell):
+    if spellings.is_unknown(cell):
         return math.nan
     if not re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}|\d{1,9}", cell.strip()):
         raise ValueError("is not a bit mask such as 0x0000000000000004")
@@ -54,7 +54,7 @@ def _readings(table: Table, chunk: Chunk) -> Readings:
     if "reasons" in table.columns:
         mask = table.converted(chunk, "reasons", _mask)
         found |= {name: np.floor(mask / bit) % 2 for name, bit in _REASON_BITS.items()}
-    found |= {name: table.converted(chunk, name, cells.flag) for name in THROTTLE_FLAGS if name in table.columns}
+    found |= {name: table.converted(chunk, name, spellings.flag) for name in THROTTLE_FLAGS if name in table.columns}
     return {name: values if name in _COUNTERS else values.astype(np.float32) for name, values in found.items()}
 
 
@@ -97,7 +97,7 @@ def _describe_cards(table: Table, chunk: Chunk, gpus: Cards, known: dict[int, Gp
             facts = {name: float(table.numbers(chunk, name)[row]) for name in _CARD_FACTS}
             name = table.texts(chunk, "name")[row].strip()
             stated = {fact: value for fact, value in facts.items() if value > 0}
-            known[gpu] = Gpu(gpu=gpu, name=None if cells.is_unknown(name) else name, **stated)
+            known[gpu] = Gpu(gpu=gpu, name=None if spellings.is_unknown(name) else name, **stated)
 
 
 def _forget_glitches(source: Source, gpus: Cards, readings: Readings, cards: Iterable[Gpu]) -> None:
@@ -129,7 +129,7 @@ def read_log(table: Table, chunks: Iterable[Chunk]) -> Log:
         indices.append(_card_numbers(table, chunk, seen))
         _describe_cards(table, chunk, indices[-1], cards)
         parts.append(_readings(table, chunk))
-        if not cells.is_unknown(driver := table.texts(chunk, "driver")[0]):
+        if not spellings.is_unknown(driver := table.texts(chunk, "driver")[0]):
             software["driver"] = driver.strip()
     times, gpus = np.concatenate(stamps) if stamps else None, np.concatenate(indices)
     readings = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from rungkit.importer.clock import Moments, to_utc, wall_time
 from rungkit.importer.model import SECOND, Source, Window
 from rungkit.importer.telemetry import Cards, Log, Readings
+from rungkit.kit.records import GAP_FLOOR_S, GAP_PERIODS
 
 Indices = NDArray[np.intp]
 
 # The kit format's allowance for a hole in a trace.
-GAP_PERIODS, GAP_FLOOR = 5, 2 * SECOND
+GAP_FLOOR = round(GAP_FLOOR_S * SECOND)
 _HANDOVER = 10 * SECOND
 _TICK_SHARE = 0.9
 _BATCH_ROWS = 100_000

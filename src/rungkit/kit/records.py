@@ -11,6 +11,11 @@ SLUG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,79}")
 RESERVED_LANE = "kit"
 SOAK_SUFFIX = "-soak"
 IDLE_SUFFIX = "-idle"
+BUSY_PCT = 50
+"""The utilisation from which a sample counts as busy."""
+LIMIT_TOLERANCE_W = 0.5
+GAP_PERIODS, GAP_FLOOR_S = 5, 2.0
+"""An ok rung's trace has no gap longer than both."""
 
 POWER_COLUMNS = (
     "timestamp_utc",

@@ -1,8 +1,7 @@
 """Write a kit's files, and seal them."""
 
-import csv
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -16,14 +15,6 @@ def write_json(path: Path, value: object) -> None:
 
 def write_jsonl(path: Path, records: Iterable[object]) -> None:
     path.write_bytes(msgspec.json.Encoder().encode_lines(records))
-
-
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """None is written as an empty cell, which means unknown."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(columns)
-        table.writerows(rows)
 
 
 def sha256_of(path: Path) -> str:

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from rungkit.importer.cells import decimal_mark, number_and_unit
 from rungkit.importer.columns import plain_name
 from rungkit.importer.layout import FOOTERS, likeliest_separator, split_line
 from rungkit.importer.model import Labels, Run, Source
 from rungkit.importer.sniffing import is_llama_bench_csv, is_llama_bench_markdown
 from rungkit.importer.tools.shapes import Size, last_part, shaped
 from rungkit.kit.records import Count, Scalar
+from rungkit.spellings import decimal_mark, number_and_unit
 
 TOOL = "llama-bench"
 _TEST = re.compile(r"(?:pp ?(\d+))?\+?(?:tg ?(\d+))?(?: ?@ ?d ?(\d+))?", re.IGNORECASE)

@@ -81,8 +81,8 @@ def collect(order: Order, add_notes: Callable[[Path], dict[str, bytes]]) -> Path
         stack.callback(store.close)
         if guarded and not guardian.ready():
             raise RungkitError("The guardian process, which puts the card back after a kill, would not start.")
-        session = Session(order, plan, box, control, targets, store, guardian, progress, kit, resuming)
-        session.run(add_notes)
+        sitting = Sitting(order, plan, box, control, targets, store, guardian, progress, kit, resuming)
+        sitting.run(add_notes)
     return kit
 
 
@@ -122,7 +122,7 @@ def _make_room(streams: int) -> None:
 
 
 @dataclass
-class Session:
+class Sitting:
     order: Order
     plan: Plan
     box: Box
