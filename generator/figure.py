@@ -144,7 +144,9 @@ class Shown:
             # A small change, or a bound near zero, must not read as no change at all.
             smallest = min((abs(number) for number in numbers if number), default=1)
             wanted = 3 if smallest < 0.005 else 2 if smallest < 0.5 else 0
-        return min(9, max(figure.decimals, wanted))
+        decimals = min(9, max(figure.decimals, wanted))
+        # Two bounds that differ get one more digit before they are allowed to read as one.
+        return decimals + (len(set(numbers)) > len({round(number, decimals) for number in numbers}))
 
     def _spell(self, number: float, decimals: int) -> str:
         is_count = self.figure.decimals == 0 and self.figure.unit in ("", "µs", "J")
