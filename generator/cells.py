@@ -36,6 +36,8 @@ class Cell:
     @property
     def setting(self) -> str:
         """The arm as a sentence takes it: at a level, or with anything else."""
+        if self.arm_name == "as-found":
+            return "as found"
         return f"{'at' if self.arm_name[0].isdigit() else 'with'} {self.arm_name}"
 
     @property

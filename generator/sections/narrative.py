@@ -113,21 +113,22 @@ def _sweep(view: View, group: Group) -> Phrase:
     return sentences([knee, advice])
 
 
+def _levels(view: View, cell: Cell) -> Phrase:
+    """What a cell read, where there is nothing to hold it against."""
+    names = dict.fromkeys((view.book.primary, "stream_rate", "busy_w" if view.book.has("busy_w", [cell]) else "mean_w"))
+    readings = [
+        say("{} was {}", METRICS[name].label.lower(), figure)
+        for name in names
+        if (figure := view.book.measure(cell, name)).value is not None or name == view.book.primary
+    ]
+    return say("{}, {}.", _opening(cell.setting), joined(readings))
+
+
 def _group_summary(view: View, group: Group) -> Phrase:
     book, lead = view.book, Strong(f"{group.name}.")
-    values = {cell: book.measure(cell, book.primary) for cell in group.cells}
-    if not group.compared or values[group.cells[0]].value is None:
-        levels = [
-            say(
-                "{}, {} was {} and the mean draw {}.",
-                _opening(cell.setting),
-                view.primary_label,
-                value,
-                book.measure(cell, "mean_w"),
-            )
-            for cell, value in list(values.items())[:MOST_ARMS]
-        ]
-        return sentences([lead, *levels, "" if group.compared else "There is no baseline and second arm to compare."])
+    if not group.compared or book.measure(group.cells[0], book.primary).value is None:
+        levels = [_levels(view, cell) for cell in group.cells[:MOST_ARMS]]
+        return sentences([lead, *levels, "" if group.cells[1:] else "There is no second arm to compare it with."])
     changes = {cell: book.verdicts.change(cell, book.primary) for cell in group.compared}
     by_size = sorted(changes, key=lambda cell: (_WEIGHT[changes[cell].verdict], -abs(changes[cell].value or 0)))
     told = group.compared if len(changes) <= MOST_ARMS else by_size[:1]

@@ -1,6 +1,7 @@
 """Page sources that rungkit writes: a kit's report, and the draft that an author starts from."""
 
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 
 import tomli_w
@@ -39,7 +40,9 @@ def start_site(folder: Path, kit_path: Path | None, plan: tuple[Path, str]) -> d
             "compared": cells[0] in book.group_of[cells[0]].compared,
         }
         kit_line = tomli_w.dumps({"kit": Path(os.path.relpath(kit_path, folder)).as_posix()})
-        front = render("draft.md", kit_line=kit_line.strip(), rung=cells[0].attempts[0].id)
+        front = render(
+            "draft.md", kit_line=kit_line.strip(), rung=cells[0].attempts[0].id, today=datetime.now(UTC).date()
+        )
         files[folder / f"{page_name(kit_path.resolve().name)}.md"] = front + _body(book, example=example)
     is_new = {path: not path.exists() for path in files}
     for path, data in files.items():
