@@ -177,8 +177,8 @@ class Shelf:
         self._kits = {kit.folder.fingerprint: kit for kit in self.opened.values() if kit}
         if not pages and not faults.errors():
             raise RungkitError(
-                f"Nothing to build: {self.folder} has no page and {self._shown(settings.kits)} no kit. "
-                "Try `rungkit init KIT`."
+                f"Nothing to build: there is no page in {self.folder}/ and no kit in {self._shown(settings.kits)}/. "
+                "Make a kit with `rungkit bench` or `rungkit import`."
             )
         files = {f"{page.name}/{name}": data for page in pages for name, data in page.files.items()}
         files |= listing_files(
