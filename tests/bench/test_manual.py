@@ -34,8 +34,10 @@ def run(box, command):
     return box.run(name, *args)
 
 
-def test_every_page_with_commands_is_tested_here():
-    pages = {page.name for page in (ROOT / "docs").glob("*.md") if commands_in(page)}
+def test_every_page_with_rungkit_commands_is_tested_here():
+    pages = {
+        page.name for page in (ROOT / "docs").glob("*.md") if any(each[0] == "rungkit" for each in commands_in(page))
+    }
     assert pages == {"collecting.md", "importing.md", "publishing.md"}
 
 
