@@ -1,6 +1,8 @@
 """The cost of an arm when both arms ran the same list of jobs: the median of per-job ratios."""
 
+import hashlib
 import math
+import re
 import statistics
 from collections import defaultdict
 from dataclasses import replace
@@ -21,7 +23,13 @@ def tags_of(cell: Cell) -> list[Tag]:
 
 
 def tag_slug(tag: Tag) -> str:
-    return "=".join("".join(c if c.isascii() and (c.isalnum() or c in "._-") else "_" for c in part) for part in tag)
+    """Text that is no slug gets a piece of its hash, so that two tags never share an id."""
+
+    def slug(text: str) -> str:
+        plain = re.sub(r"[^A-Za-z0-9._-]", "_", text)
+        return plain if text and plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+    return "=".join(map(slug, tag))
 
 
 def _durations_s(rungs: list[Rung], tag: Tag | None) -> dict[str | int, float]:

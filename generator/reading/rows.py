@@ -22,6 +22,7 @@ Vector = NDArray[np.float64]
 CHUNK_ROWS = 50_000
 _BOM = b"\xef\xbb\xbf"
 _EXAMPLE = "Write it in UTC, like 2026-08-25T19:15:00Z."
+_FAULT_BY_ZONE: dict[object, str] = {None: "has no zone, so it may be local time", UTC: "is in no plausible year"}
 _UNPARSED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -49,10 +50,10 @@ def read_instants(texts: Sequence[str], file: str, lines: Sequence[int], faults:
         except ValueError:
             fault = "is not an ISO 8601 instant"
         else:
-            if moment.tzinfo is UTC:
+            if moment.tzinfo is UTC and 1970 <= moment.year < 2200:
                 seconds.append(moment.timestamp())
                 continue
-            fault = "has no zone, so it may be local time" if moment.tzinfo is None else "has an offset other than UTC"
+            fault = _FAULT_BY_ZONE.get(moment.tzinfo, "has an offset other than UTC")
         faults.add("timestamp", file, line, f"{text[:40]!r} {fault}. {_EXAMPLE}")
         seconds.append(np.nan)
     return np.array(seconds, dtype=float)

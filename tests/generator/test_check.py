@@ -33,6 +33,7 @@ REPLACED = {
     "text for a count": (SUMMARY, 5, "1", '"one"', "unreadable"),
     "no zone": (POWER, 3, "Z,", ",", "timestamp"),
     "another offset": (POWER, 3, "Z,", "+02:00,", "timestamp"),
+    "the year 9999": (SUMMARY, 10, "2027", "9999", "timestamp"),
     "no zone in a request": (RAW, 2, 'Z"', '"', "timestamp"),
     "no zone in a summary": (SUMMARY, 9, 'Z"', '"', "timestamp"),
     "a late sample": (POWER, 21, "08:00:09", "08:00:11", "outside-window"),

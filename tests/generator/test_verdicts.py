@@ -165,6 +165,12 @@ def test_jobs_are_paired_by_item_and_split_by_tag(tmp_path):
     )
 
 
+def test_two_tags_never_share_an_id(tmp_path):
+    jobs = {"request": lambda i: {"item": i, "tags": {"model": "甲乙"[i % 2]}}}
+    figures = figures_of(KitWriter(tmp_path).blocks({"600W": jobs, "450W": jobs}, 2).done())
+    assert sum("/job_cost/model=" in id for id in figures) == 2
+
+
 def compared(first, second):
     return json.loads(rungkit("compare", first, second, "--json").stdout)
 
