@@ -8,18 +8,6 @@ from typing import NamedTuple
 from rungkit.errors import RungkitError
 from rungkit.kit.records import Gpu, PcieLink, Scalar
 
-REASON_BITS = {
-    "idle": 0x1,
-    "application_clocks": 0x2,
-    "sw_power_cap": 0x4,
-    "hw_slowdown": 0x8,
-    "sync_boost": 0x10,
-    "sw_thermal": 0x20,
-    "hw_thermal": 0x40,
-    "hw_power_brake": 0x80,
-    "display_clock": 0x100,
-}
-
 
 class CardLost(RungkitError):
     """The card no longer answers."""

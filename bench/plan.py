@@ -16,10 +16,9 @@ from rungkit.bench import values
 from rungkit.bench.lanes import MODULE_OF_KIND, workload_of
 from rungkit.bench.lanes.base import LaneSettings, Seconds, Table
 from rungkit.errors import RungkitError
-from rungkit.kit.records import IDLE_SUFFIX, RESERVED_LANE, SLUG, SOAK_SUFFIX
+from rungkit.kit.records import AS_FOUND, IDLE_SUFFIX, RESERVED_LANE, SLUG, SOAK_SUFFIX
 
 EXAMPLE_PLAN = Path(__file__).with_name("example_plan.toml").read_text(encoding="utf-8")
-AS_FOUND = "as-found"
 MOST_PLAN_BYTES = 1 << 20
 MOST_BLOCKS = 10_000
 MOST_STREAMS = 8192

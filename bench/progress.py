@@ -7,13 +7,9 @@ from time import monotonic
 
 from rungkit.bench.values import duration_text
 from rungkit.bench.window import Window
+from rungkit.text import printable
 
 CLEAR_LINE = "\r\x1b[K"
-
-
-def printable(text: str) -> str:
-    """A server's words may hold terminal escapes."""
-    return "".join(character if character.isprintable() or character == "\n" else " " for character in text)
 
 
 class Progress:
@@ -23,7 +19,7 @@ class Progress:
         self._ends_at: float | None = None
 
     def say(self, text: str) -> None:
-        self._write(f"{CLEAR_LINE * self._live}{printable(text)}\n")
+        self._write(f"{CLEAR_LINE * self._live}{printable(text, ' ')}\n")
         self.refresh()
 
     def doing(self, activity: str) -> None:

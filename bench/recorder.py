@@ -5,8 +5,6 @@ from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Any
 
-import msgspec
-
 from rungkit.bench.lanes.base import Job
 from rungkit.bench.lanes.pacing import LONGEST_NAP_S
 from rungkit.bench.load import Load
@@ -15,13 +13,10 @@ from rungkit.bench.sampler import Clock, Sampler
 from rungkit.bench.store import Store
 from rungkit.bench.window import Window
 from rungkit.kit.records import GAP_FLOOR_S, GAP_PERIODS, KitInfo, Summary
+from rungkit.kit.writing import json_text
 
 BEAT_S = 0.05
 LONGEST_HOLE_S, LONGEST_HOLE_TICKS = GAP_FLOOR_S - 0.1, GAP_PERIODS - 0.5  # just inside what `check` allows
-
-
-def json_text(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
 
 class Recorder:

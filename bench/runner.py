@@ -15,6 +15,7 @@ from rungkit.bench.values import duration_text
 from rungkit.bench.window import Window
 from rungkit.errors import RungkitError
 from rungkit.kit.records import IDLE_SUFFIX, SOAK_SUFFIX
+from rungkit.text import counted
 
 SPARE_BLOCKS = 3  # run in place of those that a stall left incomplete
 
@@ -148,7 +149,7 @@ class LaneRunner:
             cell.blocks = min(usual, self._affordable(streams, cell.seconds))
             takes = duration_text(schedule.cell_seconds(settings, self._lane, cell.seconds, cell.blocks))
             length = f"one pass of {workload.jobs_per_rung}" if workload.jobs_per_rung else f"{cell.seconds:g} s"
-            blocks = f"{cell.blocks} block{'s' * (cell.blocks > 1)}"
+            blocks = counted(cell.blocks, "block")
             cut = f", cut from {usual} blocks for the budget" if cell.blocks < usual else ""
             self._progress.say(f"{self._key(streams)}: {blocks}, {length} a rung: about {takes}{cut}.")
         return cell.seconds

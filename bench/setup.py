@@ -114,14 +114,10 @@ def vet_lanes(order: Order, plan: Plan) -> None:
         for settings in lane.settings.values():
             try:
                 workload_of(lane.kind)(addressed(settings, context), context)
-                if (
-                    settings.server
-                    and not settings.url
-                    and "{port}" not in f"{command_of(settings.server)}{settings.server.env}"
-                ):
-                    raise ValueError("give the url that the server will answer at, or put {port} in its command")
                 if settings.server:
-                    command_of(settings.server)
+                    command = command_of(settings.server)
+                    if not settings.url and "{port}" not in f"{command}{settings.server.env}":
+                        raise ValueError("give the url that the server will answer at, or put {port} in its command")
             except (RungkitError, ValueError) as error:
                 raise RungkitError(f"{f'{order.plan}: ' if order.plan else ''}lane {lane.name}: {error}") from None
 

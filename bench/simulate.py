@@ -15,9 +15,9 @@ from typing import Any
 
 import msgspec
 
-from rungkit.bench.cards import REASON_BITS, Box, Card, Reading
+from rungkit.bench.cards import Box, Card, Reading
 from rungkit.bench.plan import Document
-from rungkit.kit.records import Gpu, PcieLink
+from rungkit.kit.records import REASON_BITS, Gpu, PcieLink
 
 DEFAULT_W, DEMAND_W, IDLE_W, FULL_MHZ = 600.0, 586.5, 20.0, 2764.0
 TOKEN_S, PREFILL_S, MODEL = 0.005, 0.02, "simulated-model"

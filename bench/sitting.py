@@ -23,8 +23,8 @@ from rungkit.bench.control import Control, Writer
 from rungkit.bench.guardian import Guardian
 from rungkit.bench.lanes.base import Context
 from rungkit.bench.plan import Document, Plan
-from rungkit.bench.progress import Progress, printable
-from rungkit.bench.recorder import Recorder, json_text
+from rungkit.bench.progress import Progress
+from rungkit.bench.recorder import Recorder
 from rungkit.bench.rung import RungRunner
 from rungkit.bench.runner import LaneRunner, Timetable
 from rungkit.bench.sampler import POWER_HEADER, THROTTLE_HEADER, Clock, Sampler
@@ -33,6 +33,8 @@ from rungkit.bench.station import Station
 from rungkit.bench.store import Store
 from rungkit.bench.targets import Targets, changes, raised_limits, refuse_raising, resolve_targets
 from rungkit.errors import RungkitError
+from rungkit.kit.writing import json_text
+from rungkit.text import counted, printable
 
 STOPPING_SIGNALS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "a closed terminal"}
 NO_CONSENT = (
@@ -64,7 +66,7 @@ def collect(order: Order, add_notes: Callable[[Path], dict[str, bytes]]) -> Path
         if order.dry_run:
             from rungkit.bench.preview import Preview
 
-            click.echo(printable("\n".join(Preview(plan, cards, control.as_found, targets).lines()).strip()))
+            click.echo(printable("\n".join(Preview(plan, cards, control.as_found, targets).lines()).strip(), " "))
             return None
         try:
             _get_leave(order, changes(targets, cards, control.as_found), control, progress)
@@ -225,13 +227,13 @@ class Sitting:
         faults, finished = [_reason(stopped_by)] if stopped_by else [], self.history.count("ok")
         if stopped_by and self.kit.exists():
             faults.append(
-                f"{self.kit} holds {finished} finished rung{'s' * (finished != 1)}. "
+                f"{self.kit} holds {counted(finished, 'finished rung')}. "
                 f"To carry on, repeat the command with `-o {self.kit} --resume`."
             )
         elif not stopped_by and not finished:
             faults.append(f"Every arm failed. The reasons are above, and in {self.kit}.")
         if faults or unrestored:
-            raise RungkitError(self.scrub.without_secrets(printable("\n".join([*faults, *unrestored]))))
+            raise RungkitError(self.scrub.without_secrets(printable("\n".join([*faults, *unrestored]), " ")))
 
 
 def _reason(trouble: BaseException) -> str:

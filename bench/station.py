@@ -19,6 +19,7 @@ from rungkit.bench.plan import Lane
 from rungkit.bench.recorder import BEAT_S, Recorder
 from rungkit.bench.registration import add_lane_facts
 from rungkit.bench.servers import RunningServer, free_url
+from rungkit.text import counted
 
 
 class WouldNotStart(ArmFailed):
@@ -109,7 +110,7 @@ class Station:
                 recorder.missing.add(f"Private details were removed from {name}, so it differs from what was sent.")
 
     async def _warm_up(self, workload: Workload[Any], streams: int) -> None:
-        self._doing(f"warming up {streams} stream{'s' * (streams != 1)}")
+        self._doing(f"warming up {counted(streams, 'stream')}")
         self._context.streams = streams
         await workload.ready_for(streams)
         load = self.load = Load(workload, streams, self._job_s, self._recorder.add_job)

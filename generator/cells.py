@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from rungkit.generator.reading.model import Kit, Rung
-from rungkit.kit.records import SOAK_SUFFIX
+from rungkit.kit.records import AS_FOUND, SOAK_SUFFIX
+from rungkit.text import natural_order
 
 LONGEST_INLINE_LABEL = 32
 SHORT_UNITS = {"token": "tok"}
@@ -36,7 +37,7 @@ class Cell:
     @property
     def setting(self) -> str:
         """The arm as a sentence takes it: at a level, or with anything else."""
-        if self.arm_name == "as-found":
+        if self.arm_name == AS_FOUND:
             return "as found"
         return f"{'at' if self.arm_name[0].isdigit() else 'with'} {self.arm_name}"
 
@@ -146,10 +147,6 @@ def _group_name(kit: Kit, lane: str, concurrency: int, unit: str, alone: bool) -
     return f"{name} ({_load(concurrency, unit)})"
 
 
-def _natural(slug: str) -> list[tuple[int, str]]:
-    return [(int(part), "") if part.isdigit() else (0, part) for part in re.split(r"(\d+)", slug)]
-
-
 def groups_of(kit: Kit) -> list[Group]:
     lanes: dict[str, dict[int, dict[str, list[Rung]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for rung in kit.rungs:
@@ -162,7 +159,7 @@ def groups_of(kit: Kit) -> list[Group]:
             name = _group_name(kit, lane, concurrency, unit, alone=len(by_concurrency) == 1)
             cells = [Cell(lane, concurrency, arm, display_name(kit, arm), name, rungs) for arm, rungs in arms.items()]
             by_limit, baseline = _are_limits(cells), kit.baseline(lane) or kit.baseline(parent)
-            cells.sort(key=lambda c: (c.arm != baseline, -(c.limit_w or 0) * by_limit, _natural(c.arm)))
+            cells.sort(key=lambda c: (c.arm != baseline, -(c.limit_w or 0) * by_limit, natural_order(c.arm)))
             is_soak = lane.endswith(SOAK_SUFFIX) and parent in lanes
             groups.append(Group(cells, cells[0] if cells[0].arm == baseline else None, is_soak))
     return sorted(groups, key=lambda group: (group.is_idle, group.is_soak))

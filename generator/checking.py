@@ -11,9 +11,10 @@ from rungkit.errors import RungkitError
 from rungkit.generator.book import Book
 from rungkit.generator.findings import by_cause, findings_of
 from rungkit.generator.findings.catalogue import KINDS, Finding
-from rungkit.generator.prose import counted, plain
+from rungkit.generator.prose import plain
 from rungkit.generator.reading.loading import load_kit, read_kit_folder
-from rungkit.generator.reading.problems import Problem, Refusal, printable
+from rungkit.generator.reading.problems import Problem, Refusal
+from rungkit.text import counted, printable
 
 MOST_PER_CAUSE = 6
 

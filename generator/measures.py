@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rungkit import stats
 from rungkit.generator.cells import SHORT_UNITS, Cell, Group, groups_of
 from rungkit.generator.figure import Figure, Reading
 from rungkit.generator.metrics import METRICS, REPORTABLE, Metric, Recipe, files_read, named
@@ -27,6 +28,11 @@ def _files(recipe: Recipe) -> tuple[str, ...]:
     return tuple(dict.fromkeys(files_read(recipe)))
 
 
+def folder_of(alias: str) -> str:
+    """Where a page's kit lies in its download."""
+    return f"kit-{alias}" if alias else "kit"
+
+
 def known_or_none(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
@@ -37,7 +43,7 @@ class Measures:
     def __init__(self, kit: Kit, alias: str = "") -> None:
         self.kit, self.alias = kit, alias
         self.prefix = f"{alias}:" if alias else ""
-        self.folder = f"kit-{alias}" if alias else "kit"
+        self.folder = folder_of(alias)
         self.groups = groups_of(kit)
         self.cells = {cell.id: cell for group in self.groups for cell in group.cells}
         self.group_of: dict[Cell, Group] = {cell: group for group in self.groups for cell in group.cells}
@@ -192,7 +198,7 @@ class Measures:
         spread = self.spread(cell, name)
         return self.derive(
             f"{cell.id}/{name}/floor" + f"/{runs}" * (runs > 1),
-            ("*", 2 * math.sqrt(2 / runs), spread.recipe),
+            ("*", stats.smallest_visible(1, runs), spread.recipe),
             "%",
             f"Noise floor. {self.measure(cell, name).label}",
             f"The smallest difference visible with {runs} rung{'s' * (runs > 1)} an arm: 2 × CV × √(2/{runs}).",

@@ -65,10 +65,6 @@ def some(names: Sequence[str], most: int = 4) -> str:
     return plain(joined(shown, "; " if any("," in name for name in names) else ", "))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def bare(figure: Figure) -> Shown:
     return Shown(figure, with_unit=False)
 

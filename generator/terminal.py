@@ -15,9 +15,9 @@ from rungkit.generator.findings import by_cause
 from rungkit.generator.findings.catalogue import KINDS
 from rungkit.generator.prose import Aside, Paragraph, Phrase, Table, plain, some
 from rungkit.generator.reading.loading import open_kit
-from rungkit.generator.reading.problems import printable
 from rungkit.generator.sections import narrative, tables
 from rungkit.generator.sections.view import View
+from rungkit.text import printable
 
 _SHORT_TITLES = {
     "total_rate": "Total",

@@ -10,7 +10,7 @@ import altair as alt
 
 from rungkit.generator.charts.painter import paint
 from rungkit.generator.charts.svg import TIP_MARK
-from rungkit.generator.reading.problems import printable
+from rungkit.text import printable
 
 T = TypeVar("T")
 Row = dict[str, Any]

@@ -7,8 +7,8 @@ import altair as alt
 from rungkit.generator.charts.common import MOST_ARMS, MOST_GROUPS, not_drawn, omissions
 from rungkit.generator.charts.drawing import COLOURS, INK, SHAPES, WIDTH, Row, chart, draw, literal, tip
 from rungkit.generator.prose import Block, Chart
-from rungkit.generator.reading.problems import printable
 from rungkit.generator.sections.view import View
+from rungkit.text import printable
 
 PANELS = {"total_rate": "Total rate", "total_rate_per_w": "Efficiency"}
 

@@ -9,8 +9,8 @@ from rungkit.generator.cells import Cell, Group
 from rungkit.generator.charts.common import MOST_ARMS, MOST_GROUPS, MOST_POINTS, arm_colours, not_drawn, omissions
 from rungkit.generator.charts.drawing import INK, WIDTH, Row, chart, draw, evenly, literal, tip
 from rungkit.generator.prose import Block, Chart
-from rungkit.generator.reading.problems import printable
 from rungkit.generator.sections.view import View
+from rungkit.text import printable
 
 _ARM = alt.Y("arm:N", title=None, sort=alt.EncodingSortField("order", "min"), axis=alt.Axis(labelLimit=70))
 

@@ -7,9 +7,10 @@ import numpy as np
 from rungkit.generator.book import Book
 from rungkit.generator.cells import Cell
 from rungkit.generator.findings.catalogue import Finding
-from rungkit.generator.prose import counted, say
+from rungkit.generator.prose import say
 from rungkit.generator.reading.model import Rung
 from rungkit.generator.recipes import known
+from rungkit.text import counted
 
 CACHED_PCT = 25
 BUSY_CPU_PCT = 50

@@ -20,6 +20,7 @@ from rungkit.generator.figure import Figure
 from rungkit.generator.kit_notes import noise_floor_text
 from rungkit.generator.markdown_text import escaped
 from rungkit.generator.page.corrections import RECORD_FORMAT, Correction, Corrections, History, Move, Record, State
+from rungkit.generator.page.directives import composed
 from rungkit.generator.page.document import Addendum, Document, ImageReader
 from rungkit.generator.page.download import download_files, figure_files
 from rungkit.generator.page.expressions import Mistake
@@ -30,7 +31,6 @@ from rungkit.generator.prose import Paragraph, plain
 from rungkit.generator.reading.model import Kit
 from rungkit.generator.reading.problems import Faults
 from rungkit.generator.reading.rows import read_json, read_toml
-from rungkit.generator.sections.narrative import short_version
 from rungkit.generator.sections.record import card_names, clipped, sitting
 from rungkit.generator.sections.view import View
 
@@ -143,7 +143,8 @@ def _front(inputs: PageInputs, document: Document, books: dict[str, Book]) -> di
     if any(simulated) and not title.lower().startswith("simulated"):
         title = f"{'Simulated' if all(simulated) else 'Partly simulated'}: {title}"
     standfirst = document.front_text(front.description or "")
-    summary = [block.text for block in short_version(View(book)) if isinstance(block, Paragraph)] if book else []
+    blocks = composed("section short-version", View(book)) if book else []
+    summary = [block.text for block in blocks if isinstance(block, Paragraph)]
     url = f"{setting.site_url.rstrip('/')}/{setting.name}/" if setting.site_url else None
     image = document.image(front.image, inputs.source.line_of("image")) if front.image else None
     words = _word_count(document.markdown)

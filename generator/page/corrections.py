@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from rungkit.generator.figure import Figure, Shown
-from rungkit.generator.prose import Block, Callout, Code, Column, Paragraph, Table, counted, phrase
+from rungkit.generator.prose import Block, Callout, Code, Column, Paragraph, Table, phrase
 from rungkit.generator.reading.problems import Faults, line_of
+from rungkit.text import counted
 
 RECORD_FORMAT = 1
 WITHDRAWN = "withdrawn"

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, structs
 from rungkit.generator.reading.files import Folder
 from rungkit.generator.reading.rows import Rows, Vector
 from rungkit.kit.records import CounterDelta, Gpu, KitInfo, Summary
+from rungkit.stats import NEGLIGIBLE
 
 Percent = Annotated[float, Meta(ge=0, le=100)]
 
@@ -24,7 +25,7 @@ class Registration(Struct):
     """The part of `plan.toml` that binds the analysis."""
 
     primary: str = "total_rate"
-    negligible_pct: Percent = 0.5
+    negligible_pct: Percent = 100 * NEGLIGIBLE
     max_cost_pct: Percent = 2.0
     prediction: str | None = None
     amendments: list[Amendment] = []

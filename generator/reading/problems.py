@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from rungkit.errors import RungkitError
+from rungkit.text import counted, printable
 
 Severity = Literal["error", "warning", "note"]
 MOST_ALIKE = 20
@@ -28,8 +29,7 @@ class Refusal(RungkitError):
 
     def __init__(self, errors: Iterable[Problem]) -> None:
         self.errors = list(errors)
-        count = len(self.errors)
-        super().__init__("\n".join([f"{count} fault{'s' * (count != 1)} to fix first:", *map(str, self.errors)]))
+        super().__init__("\n".join([f"{counted(len(self.errors), 'fault')} to fix first:", *map(str, self.errors)]))
 
 
 class Faults:
@@ -64,11 +64,6 @@ class Faults:
     def refuse_if_any(self) -> None:
         if self._listed or self._whole:
             raise Refusal(self.errors())
-
-
-def printable(text: str) -> str:
-    """Control characters in a stranger's kit must not reach the terminal."""
-    return "".join(char if char.isprintable() or char in "\n\xa0" else "�" for char in text)
 
 
 def line_of(data: bytes, needle: str) -> int:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from rungkit.generator.figure import Figure
+from rungkit.generator.measures import folder_of
 from rungkit.generator.page.build import (
     CORRECTIONS_SUFFIX,
     RECORD_SUFFIX,
@@ -76,7 +77,7 @@ def _rebuild(data: Folder, listing: _Listing, faults: Faults) -> tuple[Page, dic
         return None
     kits = {}
     for alias in source.front.kit_paths:
-        name = f"kit-{alias}" if alias else "kit"
+        name = folder_of(alias)
         try:
             kits[alias] = load_kit(data.under(name), f"{name}/")
         except Refusal as refusal:

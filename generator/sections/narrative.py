@@ -15,7 +15,6 @@ from rungkit.generator.prose import (
     Phrase,
     Strong,
     bare,
-    counted,
     joined,
     phrase,
     say,
@@ -23,6 +22,7 @@ from rungkit.generator.prose import (
     some,
 )
 from rungkit.generator.sections.view import View
+from rungkit.text import counted
 
 MOST_GROUPS, MOST_ARMS, MOST_CASES = 4, 3, 6
 _WEIGHT = {"lower": 0, "higher": 0, "negligible": 1, "no-change": 1, "unrepeated": 2, "not-comparable": 3, None: 3}

@@ -15,7 +15,6 @@ from rungkit.generator.prose import (
     Phrase,
     Strong,
     Terms,
-    counted,
     phrase,
     say,
     sentences,
@@ -26,6 +25,7 @@ from rungkit.generator.sections.narrative import short_version
 from rungkit.generator.sections.view import View
 from rungkit.kit.records import BUSY_PCT
 from rungkit.kit.writing import SEAL
+from rungkit.text import counted
 
 MOST_LISTED = 12
 LONGEST_TEXT = 600

@@ -7,8 +7,9 @@ from rungkit.generator.book import Book
 from rungkit.generator.cells import Cell, display_name
 from rungkit.generator.figure import Figure, Shown
 from rungkit.generator.metrics import METRICS, PER_CARD
-from rungkit.generator.prose import Aside, Block, Column, Paragraph, Phrase, Sayable, Table, bare, counted, phrase, say
+from rungkit.generator.prose import Aside, Block, Column, Paragraph, Phrase, Sayable, Table, bare, phrase, say
 from rungkit.generator.sections.view import View
+from rungkit.text import counted
 
 Field = tuple[Column, Callable[[Cell], Sayable]]
 NOT_APPLICABLE = "–"

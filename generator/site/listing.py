@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rungkit.generator.page.build import Page
 from rungkit.generator.page.html import render
-from rungkit.generator.reading.problems import printable
+from rungkit.text import printable
 
 
 class Entry(NamedTuple):

@@ -24,7 +24,7 @@ from rungkit.generator.page.build import (
 )
 from rungkit.generator.page.expressions import Mistake, nearest
 from rungkit.generator.page.source import Source, read_source
-from rungkit.generator.reading.loading import load_kit, read_kit_folder
+from rungkit.generator.reading.loading import load_kit, open_kit, read_kit_folder
 from rungkit.generator.reading.model import Kit
 from rungkit.generator.reading.problems import Faults, Refusal, line_of
 from rungkit.generator.reading.rows import read_toml
@@ -54,7 +54,6 @@ class Site:
     files: dict[str, bytes]
     records: dict[Path, bytes]
     """The published figures that have still to be recorded beside their pages."""
-    kit_paths: list[Path]
 
 
 def _no_images(path: str) -> bytes:
@@ -69,9 +68,7 @@ def _report_inputs(kit: Kit, setting: Setting, max_cost_pct: float | None, fault
 
 def build_report(kit_path: Path, max_cost_pct: float | None, allowed: list[str]) -> Page:
     faults = Faults()
-    inputs = _report_inputs(
-        load_kit(read_kit_folder(kit_path), f"{kit_path}/"), Setting("report"), max_cost_pct, faults
-    )
+    inputs = _report_inputs(open_kit(kit_path), Setting("report"), max_cost_pct, faults)
     gate_page(inputs, {"": str(kit_path)}, allowed, faults)
     faults.refuse_if_any()
     page = build_page(inputs, faults)
@@ -191,7 +188,7 @@ class Shelf:
         faults.refuse_if_any()
         records = {path.with_suffix(RECORD_SUFFIX): page.record for path, page in written.items() if page.record}
         fresh = {path: data for path, data in records.items() if not path.exists() or path.read_bytes() != data}
-        return Site(pages, files, fresh, list(self.opened))
+        return Site(pages, files, fresh)
 
 
 def _setting(name: str, settings: SiteSettings) -> Setting:

@@ -16,9 +16,9 @@ def command(page: Path, reason: str, date: datetime | None) -> None:
     from rungkit.errors import RungkitError
     from rungkit.generator.page.build import CORRECTIONS_SUFFIX, RECORD_SUFFIX
     from rungkit.generator.page.corrections import draft
-    from rungkit.generator.prose import counted
     from rungkit.generator.reading.problems import Faults
     from rungkit.generator.site.shelf import Shelf
+    from rungkit.text import counted
 
     shelf, faults = Shelf(page.parent), Faults()
     built = shelf.page(page, shelf.settings(faults), faults)

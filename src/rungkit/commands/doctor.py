@@ -2,13 +2,15 @@
 
 import click
 
+from rungkit.commands._options import json_option
+
 
 @click.command()
 @click.option("--url", metavar="URL", help="A server to look at too.")
 @click.option("--api", type=click.Choice(["openai", "ollama"], case_sensitive=False), default="openai")
 @click.option("--api-key-env", metavar="NAME", help="The variable that holds the key. Default: RUNGKIT_API_KEY.")
 @click.option("--gpus", metavar="I,I", help="Cards by index or UUID. Default: all.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@json_option
 def command(url: str | None, api: str, api_key_env: str | None, gpus: str | None, as_json: bool) -> None:
     """Look at the cards, the machine and a server, changing nothing."""
     import msgspec
@@ -16,7 +18,7 @@ def command(url: str | None, api: str, api_key_env: str | None, gpus: str | None
     from rungkit.bench import values
     from rungkit.bench.doctor import examine, report_lines
     from rungkit.bench.nvml import open_box
-    from rungkit.bench.progress import printable
+    from rungkit.text import printable
 
     box = open_box()
     try:
@@ -25,6 +27,6 @@ def command(url: str | None, api: str, api_key_env: str | None, gpus: str | None
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     report = examine(box, cards, url, api, api_key_env)
-    click.echo(msgspec.json.encode(report).decode() if as_json else printable("\n".join(report_lines(report))))
+    click.echo(msgspec.json.encode(report).decode() if as_json else printable("\n".join(report_lines(report)), " "))
     if report.faults:
         raise SystemExit(1)

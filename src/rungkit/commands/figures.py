@@ -14,7 +14,7 @@ def command(kit: Path, as_json: bool, max_cost_pct: float | None) -> None:
     from rungkit.generator.book import Book
     from rungkit.generator.figure import Shown
     from rungkit.generator.reading.loading import open_kit
-    from rungkit.generator.reading.problems import printable
+    from rungkit.text import printable
 
     book = Book(open_kit(kit).allowing_cost(max_cost_pct))
     if as_json:

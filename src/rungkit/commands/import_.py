@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from rungkit.errors import RungkitError
+from rungkit.text import counted
 
 
 def _zone(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
@@ -67,11 +68,11 @@ def command(files: tuple[str, ...], kit: Path, columns: tuple[str, ...], **optio
     import tempfile
 
     from rungkit.generator.kit_notes import write_notes
-    from rungkit.generator.reading.problems import printable
     from rungkit.importer.assembly import assemble
     from rungkit.importer.output import kit_info, write_runs, write_samples
     from rungkit.importer.readme import account
     from rungkit.importer.sources import Options, gather
+    from rungkit.text import printable
 
     if kit.is_symlink() or (kit.exists() and (not kit.is_dir() or any(kit.iterdir()))):
         raise RungkitError(f"{kit} already exists, and an import never overwrites. Name a new folder.")
@@ -96,8 +97,6 @@ def command(files: tuple[str, ...], kit: Path, columns: tuple[str, ...], **optio
         draft.rename(target)
     finally:
         shutil.rmtree(staging)
-    rungs = len(assembly.rungs)
+    rungs = counted(len(assembly.rungs), "rung")
     click.echo("\n".join(map(printable, account(assembly, info))))
-    click.echo(
-        f"\nWrote {rungs:,} rung{'s' * (rungs != 1)} to {kit}. Next: rungkit report {shlex.quote(str(kit))} -o page"
-    )
+    click.echo(f"\nWrote {rungs} to {kit}. Next: rungkit report {shlex.quote(str(kit))} -o page")

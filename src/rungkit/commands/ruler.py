@@ -5,6 +5,7 @@ import click
 
 from rungkit.commands._options import echo_json, json_option
 from rungkit.errors import RungkitError
+from rungkit.text import printable
 
 _USUAL_RUNS = [1, 3, 5, 10, 20]
 
@@ -87,4 +88,4 @@ def command(
     if as_json:
         echo_json(reading)
     else:
-        click.echo("".join(char if char.isprintable() or char == "\n" else "�" for char in text_of(reading)))
+        click.echo(printable(text_of(reading)))

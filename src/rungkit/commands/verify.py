@@ -19,9 +19,9 @@ def command(target: str, max_mb: float, as_json: bool) -> None:
     Nothing in the download is run.
     """
     start_painter()
-    from rungkit.generator.reading.problems import printable
     from rungkit.generator.recheck.fetching import fetch
     from rungkit.generator.recheck.verifying import verify
+    from rungkit.text import printable
 
     outcome = verify(fetch(target, int(max_mb * 2**20)))
     if as_json:

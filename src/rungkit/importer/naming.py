@@ -11,11 +11,11 @@ from typing import TypeVar
 from rungkit.errors import RungkitError
 from rungkit.importer.cutting import Cut
 from rungkit.importer.model import name_key, public
-from rungkit.kit.records import RESERVED_LANE, SLUG, Scalar, rung_id
+from rungkit.kit.records import AS_FOUND, RESERVED_LANE, SLUG, Scalar, rung_id
 
 T = TypeVar("T")
 
-DEFAULT_LANE, DEFAULT_ARM = "main", "as-found"
+DEFAULT_LANE = "main"
 _LONGEST_SLUG = 60
 _ALIKE = 1.15
 _WATTS = re.compile(r"(\d{2,4}(?:\.\d+)?) ?w", re.IGNORECASE)
@@ -150,7 +150,7 @@ def _name_arms(rungs: Sequence[Named]) -> None:
     leading = limits if len(set(limits)) > 1 else _file_words(rungs)
     settings = [{"name": name, **rung.cut.run.setup} for rung, name in zip(rungs, leading, strict=True)]
     for rung, limit, difference in zip(rungs, limits, _differences(settings), strict=True):
-        rung.arm = difference or limit or DEFAULT_ARM
+        rung.arm = difference or limit or AS_FOUND
 
 
 def _split_by_setup(rungs: Sequence[Named]) -> None:

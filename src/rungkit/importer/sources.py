@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 
 from rungkit.errors import RungkitError
 from rungkit.importer.model import Labels, Rows, Source
+from rungkit.text import natural_order
 
 _PLACEHOLDERS = {
     "lane": r"[^/]+?",
@@ -87,11 +88,6 @@ def _expression(pattern: str) -> re.Pattern[str]:
 
 def _either_case(text: str) -> str:
     return "".join(f"[{c.lower()}{c.upper()}]" if c.isascii() and c.isalpha() else glob.escape(c) for c in text)
-
-
-def natural_order(text: str) -> list[tuple[int, str]]:
-    """run2 before run10."""
-    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", text)]
 
 
 def matches(pattern: str, folder: Path = Path()) -> list[tuple[Path, Labels]]:

@@ -12,16 +12,14 @@ from rungkit import spellings
 from rungkit.importer.clock import Moments
 from rungkit.importer.model import SECOND, Source
 from rungkit.importer.table import Chunk, Table
-from rungkit.kit.records import POWER_COLUMNS, THROTTLE_FLAGS, Gpu, Scalar
+from rungkit.kit.records import POWER_COLUMNS, REASON_BITS, SPIKE_OVER_RATING, THROTTLE_FLAGS, Gpu, Scalar
 
 Readings = dict[str, NDArray[np.floating]]
 Cards = NDArray[np.int16]
 
 # Single precision keeps a reading's seven digits in half the memory. Counters need more.
 _COUNTERS = ("energy_j", "sw_power_cap_us")
-_REASON_BITS = dict(zip(THROTTLE_FLAGS, (0x4, 0x8, 0x20, 0x40, 0x80), strict=True))
 _CARD_FACTS = ("default_limit_w", "min_limit_w", "max_limit_w", "max_sm_clock_mhz")
-_GLITCH_OVER_RATING = 3
 _TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d:\d\d(?:[.,]\d+)?")
 
 
@@ -53,7 +51,7 @@ def _readings(table: Table, chunk: Chunk) -> Readings:
     }
     if "reasons" in table.columns:
         mask = table.converted(chunk, "reasons", _mask)
-        found |= {name: np.floor(mask / bit) % 2 for name, bit in _REASON_BITS.items()}
+        found |= {name: np.floor(mask / REASON_BITS[name]) % 2 for name in THROTTLE_FLAGS}
     found |= {name: table.converted(chunk, name, spellings.flag) for name in THROTTLE_FLAGS if name in table.columns}
     return {name: values if name in _COUNTERS else values.astype(np.float32) for name, values in found.items()}
 
@@ -104,7 +102,7 @@ def _forget_glitches(source: Source, gpus: Cards, readings: Readings, cards: Ite
     watts = readings["power_w"]
     for card in cards:
         if rating_w := card.max_limit_w or card.default_limit_w:
-            if (glitches := (gpus == card.gpu) & (watts > _GLITCH_OVER_RATING * rating_w)).any():
+            if (glitches := (gpus == card.gpu) & (watts > SPIKE_OVER_RATING * rating_w)).any():
                 watts[glitches] = math.nan
                 source.note(f"{glitches.sum():,} readings of card {card.gpu} are far over its rating and left unknown.")
 

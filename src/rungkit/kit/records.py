@@ -9,6 +9,8 @@ from msgspec import Meta, Struct
 FORMAT = 1
 SLUG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,79}")
 RESERVED_LANE = "kit"
+AS_FOUND = "as-found"
+"""The arm that sets nothing."""
 SOAK_SUFFIX = "-soak"
 IDLE_SUFFIX = "-idle"
 BUSY_PCT = 50
@@ -16,6 +18,10 @@ BUSY_PCT = 50
 LIMIT_TOLERANCE_W = 0.5
 GAP_PERIODS, GAP_FLOOR_S = 5, 2.0
 """An ok rung's trace has no gap longer than both."""
+SPIKE_OVER_RATING = 3
+"""Single readings pass a card's limit by half or so; none reaches three times its rating."""
+PHASES_SLACK_SHARE, PHASES_SLACK_S = 1.01, 0.005
+"""How far `ttft_s` and `decode_s` may add up to more than a rounded `duration_s`."""
 
 POWER_COLUMNS = (
     "timestamp_utc",
@@ -30,6 +36,18 @@ POWER_COLUMNS = (
 )
 THROTTLE_FLAGS = ("sw_power_cap", "hw_slowdown", "sw_thermal", "hw_thermal", "hw_power_brake")
 THROTTLE_COLUMNS = ("timestamp_utc", "gpu", *THROTTLE_FLAGS, "sw_power_cap_us")
+REASON_BITS = {
+    "idle": 0x1,
+    "application_clocks": 0x2,
+    "sw_power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "sw_thermal": 0x20,
+    "hw_thermal": 0x40,
+    "hw_power_brake": 0x80,
+    "display_clock": 0x100,
+}
+"""The driver's mask of reasons for a lowered clock, from which the flags are read."""
 
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Amount = Annotated[float, Meta(ge=0, le=1e18)]

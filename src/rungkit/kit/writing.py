@@ -9,8 +9,12 @@ import msgspec
 SEAL = "SHA256SUMS"
 
 
+def json_text(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
+
+
 def write_json(path: Path, value: object) -> None:
-    path.write_bytes(msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+    path.write_bytes(json_text(value))
 
 
 def write_jsonl(path: Path, records: Iterable[object]) -> None:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from rungkit.ruler.analysis import FEWEST_FOR_HEAPS, Comparison, Plan, Reading, Spread, Test
+from rungkit.text import counted
 
 _MOST_PAIRS = 12
 _WIDTH = 100
@@ -27,7 +28,7 @@ def _moved(change_pct: float) -> str:
 
 
 def _runs(count: int) -> str:
-    return f"{count:,} run{'s' * (count != 1)}"
+    return counted(count, "run")
 
 
 def _table(rows: list[list[str]]) -> str:

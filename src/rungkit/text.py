@@ -1,0 +1,17 @@
+"""Text as every command prints and orders it."""
+
+import re
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def printable(text: str, stand_in: str = "�") -> str:
+    """Control characters in a stranger's kit, or in a server's words, must not reach the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\xa0" else stand_in for char in text)
+
+
+def natural_order(text: str) -> list[tuple[int, str]]:
+    """run2 before run10."""
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", text)]
