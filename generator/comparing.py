@@ -102,8 +102,9 @@ class Comparison:
             self.matched.append(
                 Matched(*sides, {name: across_kits(*sides, name, alphas[name]).change for name in names})
             )
+        paired = {cell for pair in cells for cell in pair}
         self.unmatched = {
-            side: [id for id, cell in book.cells.items() if not any(cell in pair for pair in cells)]
+            side: [id for id, cell in book.cells.items() if cell not in paired]
             for side, book in (("a", before), ("b", after))
         }
 

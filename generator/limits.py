@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from rungkit.generator.cells import Cell, Group
 from rungkit.generator.figure import Figure
+from rungkit.generator.metrics import METRICS
 from rungkit.generator.verdicts import Verdicts
 
 HOURS_PER_YEAR = 8760
 LEAST_BEND = 0.1
 """Of the sweep's whole range, the height above a straight line that counts as a knee."""
 LEAST_FALL = 0.02
+RATES, WAITS = ("total_rate", "stream_rate", "prefill_rate"), ("ttft_p50_ms", "ttft_p95_ms", "latency_p50_s")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Saving:
 
 @dataclass(frozen=True)
 class Sweep:
+    metric: str
+    """The measure of speed in which a limit's cost is counted."""
     knee_cell: Cell | None
     knee: Figure | None
     saving: Saving | None
@@ -48,12 +52,14 @@ def _knee(points: list[tuple[float, float, Cell]]) -> Cell | None:
 
 def read_sweep(verdicts: Verdicts, group: Group) -> Sweep | None:
     measures, plan = verdicts.measures, verdicts.plan
-    figures = {cell: measures.measure(cell, plan.primary) for cell in group.cells}
+    # Watts and efficiency improve as a limit falls, so by them any limit would be free.
+    metric = plan.primary if plan.primary in RATES + WAITS else "total_rate"
+    figures = {cell: measures.measure(cell, metric) for cell in group.cells}
     points = [(cell.limit_w or 0, f.value, cell) for cell, f in figures.items() if f.value is not None]
     if not (group.is_main and group.baseline and group.arms_are_limits and len(points) >= 3):
         return None
     points.sort(key=lambda point: point[0])
-    changes = {cell: verdicts.change(cell, plan.primary) for cell in group.compared if figures[cell].value is not None}
+    changes = {cell: verdicts.change(cell, metric) for cell in group.compared if figures[cell].value is not None}
     repeated = any(change.bounds for change in changes.values())
 
     def limit_figure(name: str, cell: Cell, label: str, formula: str) -> Figure:
@@ -71,14 +77,14 @@ def read_sweep(verdicts: Verdicts, group: Group) -> Sweep | None:
     for limit_w, _, cell in reversed(points):
         if cell in changes and limit_w < (group.baseline.limit_w or 0):
             bounds = changes[cell].bounds
-            if not bounds or (bounds[1] if lower_is_better(plan.primary) else -bounds[0]) > plan.max_cost_pct:
+            if not bounds or (bounds[1] if metric in WAITS else -bounds[0]) > plan.max_cost_pct:
                 break  # a limit further down that looks cheaper than this one is luck
             lowest = cell
     if lowest is None:
-        return Sweep(knee_cell, knee, None, repeated)
+        return Sweep(metric, knee_cell, knee, None, repeated)
     formula = (
-        f"The lowest limit at which, as at every limit above it, the whole interval of the primary metric lies within "
-        f"{plan.max_cost_pct:g} % of the baseline."
+        f"The lowest limit at which, as at every limit above it, the whole interval of {METRICS[metric].label.lower()} "
+        f"costs at most {plan.max_cost_pct:g} % against the baseline."
     )
     draw = verdicts.of(lowest, "mean_w").delta
     style = {"judgement": draw.judgement and draw.judgement.without_bounds(), "n": draw.n, "n_of": draw.n_of}
@@ -92,8 +98,4 @@ def read_sweep(verdicts: Verdicts, group: Group) -> Sweep | None:
         f"The watts saved, times {HOURS_PER_YEAR:,} hours: this load, around the clock.", watts, decimals=0, **style,
     )  # fmt: skip
     limit = limit_figure("lowest_limit_w", lowest, "Lowest limit within the allowed cost", formula)
-    return Sweep(knee_cell, knee, Saving(lowest, limit, watts, energy), repeated)
-
-
-def lower_is_better(metric: str) -> bool:
-    return metric.endswith(("_ms", "_s")) or metric == "joules_per_unit"
+    return Sweep(metric, knee_cell, knee, Saving(lowest, limit, watts, energy), repeated)

@@ -90,26 +90,26 @@ def _unrepeated(changes: list[Figure]) -> list[Block]:
     if floors := [each.floor for each in once if each.floor]:
         widest = max(floors, key=lambda floor: floor.value or 0)
         return [Paragraph(say(f"{opening} The noise floor, borrowed from another cell's repeats, is {{}}.", widest))]
-    return [Paragraph((f"{opening} The kit has no repeats from which to borrow a noise floor.",))]
+    return [Paragraph((f"{opening} The kit has no repeats of such work from which to borrow a noise floor.",))]
 
 
 def _sweep(view: View, group: Group) -> Phrase:
     if not (found := view.book.sweeps.get(group)):
         return ()
-    allowed = view.book.kit_figures["max_cost_pct"]
+    allowed = say("at most {} in {}", view.book.kit_figures["max_cost_pct"], METRICS[found.metric].label.lower())
     knee = (
         say("The knee is at {}{}.", found.knee, "" if found.repeated else ", as observed once")
         if found.knee
         else "The sweep shows no knee."
     )
     if saving := found.saving:
-        advice = say("The lowest limit that costs at most {}, by its interval, is {}.", allowed, saving.limit)
+        advice = say("The lowest limit that costs {}, by its interval, is {}.", allowed, saving.limit)
         if saving.watts.value is not None:
             advice += say(" It saves {}, or {} a year if this load never stops.", saving.watts, saving.kwh_per_year)
     elif found.repeated:
-        advice = say("No lower limit is shown, by its interval, to cost {} or less.", allowed)
+        advice = say("No lower limit is shown, by its interval, to cost {}.", allowed)
     else:
-        advice = say("Without repeats, no limit can be shown to cost {} or less.", allowed)
+        advice = say("Without repeats, no limit can be shown to cost {}.", allowed)
     return sentences([knee, advice])
 
 
@@ -140,7 +140,9 @@ def _group_summary(view: View, group: Group) -> Phrase:
             if any(rung.jobs for rung in cell.rungs):
                 text.append(say("Job for job, the time moved {}.", jobs.job_cost(book.verdicts, cell)))
     if len(told) < len(changes):
-        text.append(f"That is the largest of {len(changes)} changes; the table has the rest.")
+        is_largest = abs(changes[told[0]].value or 0) >= max(abs(change.value or 0) for change in changes.values())
+        rank = "largest" if is_largest else "clearest"
+        text.append(f"That is the {rank} of {len(changes)} changes; the table has the rest.")
     subjects = {group.name, *(cell.name for cell in told)}
     if any(changes[cell].verdict in ("lower", "higher") for cell in told):
         doubts = dict.fromkeys(

@@ -5,9 +5,15 @@ from pytest import approx
 from scipy import stats
 
 from kits import KitWriter, seal, two_limits, write
+from pages import Html
 from running import figures_of, rungkit
 
 CHANGE = "main/c1/450W/total_rate/change"
+
+
+def page_text(kit):
+    rungkit("report", kit, "-o", kit.parent / "page")
+    return Html(kit.parent / "page/index.html").text
 
 
 def interleaved(folder, base, arm, **given):
@@ -143,6 +149,34 @@ def test_the_affordable_limit_goes_by_the_interval_not_the_estimate(tmp_path):
     figures = json.loads(rungkit("figures", sweep(tmp_path), "--json", "--max-cost", "1.1%").stdout)
     assert figures["main/c1/400W/total_rate/change"]["low"] < -1.1 < figures["main/c1/400W/total_rate/change"]["value"]
     assert figures["main/c1/lowest_limit_w"]["value"] == 500
+
+
+@pytest.mark.parametrize("primary", ["total_rate_per_w", "rate_per_w", "joules_per_unit", "busy_w", "mean_w"])
+def test_what_a_limit_costs_is_speed_even_when_the_primary_metric_is_watts_or_efficiency(tmp_path, primary):
+    kit = sweep(tmp_path / "kit")
+    write(kit / "plan.toml", f'primary = "{primary}"\n')
+    figures = figures_of(seal(kit))
+    assert [figures[f"main/c1/{name}"]["value"] for name in ("knee_w", "lowest_limit_w")] == [400, 400]
+    assert "costs at most 2 % in total rate, by its interval, is 400 W" in page_text(kit)
+
+
+def test_a_limit_costs_latency_when_that_is_the_primary_metric(tmp_path):
+    waits_s = {600: 0.1, 500: 0.101, 400: 0.12}
+    arms = {f"{watts}W": {"request": {"ttft_s": ttft_s, "decode_s": 2}} for watts, ttft_s in waits_s.items()}
+    write(tmp_path / "plan.toml", 'primary = "ttft_p50_ms"\n')
+    assert figures_of(KitWriter(tmp_path).blocks(arms).done())["main/c1/lowest_limit_w"]["value"] == 500
+
+
+@pytest.mark.parametrize(("wild_rates", "word"), [((99, 101), "largest"), ((40, 130), "clearest")])
+def test_a_change_is_called_the_largest_only_if_it_is(tmp_path, wild_rates, word):
+    arms = {"600W": {}, "a": {"rate": 97}, "b": {}, "c": {}, "d": lambda block: {"rate": wild_rates[block % 2]}}
+    assert f"That is the {word} of 4 changes" in page_text(KitWriter(tmp_path / "kit").blocks(arms).done())
+
+
+def test_repeats_of_other_work_are_neither_borrowed_nor_denied(tmp_path):
+    writer = KitWriter(tmp_path / "kit").blocks({"600W": {}, "450W": {}}, lane="art", summary={"unit": "image"})
+    text = page_text(writer.blocks({"600W": {}, "450W": {}}, 1).done())
+    assert "no repeats of such work from which to borrow" in text
 
 
 def test_no_limit_is_recommended_without_repeats(tmp_path):
