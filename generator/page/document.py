@@ -45,6 +45,7 @@ NEVER_LEFT_OUT = {
     "section how-to-check": "How to check it",
 }
 _TABLE_FRAME = {"table_open": '<div class="scroll" tabindex="0"><table>\n', "table_close": "</table></div>\n"}
+_HALF_BRACED = re.compile(r"(?<!\{)\{ ?([\w.:-]{1,200}/c\d+/[^\s{}]{1,400}) ?\}")
 ImageReader = Callable[[str], bytes]
 
 
@@ -107,8 +108,9 @@ class Document:
     def _render(self, held: str) -> Markup:
         env: dict[str, object] = {}
         tokens = parser().parse(held, env)
-        column_units: list[str | None] = []
-        column, line = 0, 0
+        column_headings: list[str] = []
+        row: list[str] = []
+        line = 0
         for index, token in enumerate(tokens):
             line = token.map[0] if token.map else line
             if token.type in ("fence", "code_block"):
@@ -116,7 +118,7 @@ class Document:
             elif token.type in _TABLE_FRAME:
                 token.type, token.content = "html_block", _TABLE_FRAME[token.type]
             elif token.type in ("thead_open", "tr_open"):
-                column, column_units = 0, [] if token.type == "thead_open" else column_units
+                row, column_headings = [], [] if token.type == "thead_open" else column_headings
             elif token.type == "container_addendum_open":
                 self._open_addendum(token, self._line(line))
             elif token.type == "inline":
@@ -126,11 +128,12 @@ class Document:
                     next(after for after in tokens[index:] if after.type == "paragraph_close").hidden = True
                     continue
                 heading_id = take_heading_id(token) if before.type == "heading_open" else None
-                words = words_of(token)
-                unit = column_units[column] if before.type == "td_open" else None
-                column += before.type == "td_open"
+                words, unit = words_of(token), None
                 if before.type == "th_open":
-                    column_units.append(self.typed.unit_named_in(words))
+                    column_headings.append(words)
+                elif before.type == "td_open":
+                    unit = self.typed.unit_of_cell(column_headings[len(row)], row[0] if row else "")
+                    row.append(words)
                 self._refuse_typed(words, line, unit)
                 if before.type == "heading_open":
                     self._name_heading(
@@ -139,12 +142,15 @@ class Document:
                 self._fill(token, self._line(line))
         return Markup(parser().renderer.render(tokens, parser().options, env))
 
-    def _refuse_typed(self, words: str, held_line: int, column_unit: str | None = None) -> None:
-        for offset, message in self.typed.find(words, column_unit):
+    def _refuse_typed(self, words: str, held_line: int, cell_unit: str | None = None) -> None:
+        for offset, message in self.typed.find(words, cell_unit):
             self._fault("typed-number", self._line(held_line + words.count("\n", 0, offset)), message)
         for match in re.finditer(r"\{\{", words):
             line = self._line(held_line + words.count("\n", 0, match.start()))
             self._fault("expression", line, "This {{ is never closed. For the braces themselves, write \\{{.")
+        for match in _HALF_BRACED.finditer(words):
+            line = self._line(held_line + words.count("\n", 0, match.start()))
+            self._fault("expression", line, f"A figure takes two braces each side: {{{{{match[1]}}}}}.")
 
     def _directive(self, character: str) -> Directive | None:
         slot = self.slots.get(character)
@@ -223,6 +229,8 @@ class Document:
         if SLOT.search(unquote(href)):
             self._fault("expression", line, "A link's address can't hold a figure.")
         if title := token.attrGet("title"):
+            for _, message in self.typed.find(str(title)):
+                self._fault("typed-number", line, message)
             token.attrSet("title", plain(self._as_phrase(str(title))))
         if match := re.fullmatch(r"(?:\./)?([\w.-]+)\.md(#.*)?", href):
             href = f"../{match[1]}/index.html{match[2] or ''}" if match[1] != "index" else href

@@ -13,16 +13,32 @@ _SPELLINGS = {
     "MHz": r"MHz|Mhz|mhz|MHZ|megahertz",
     "GHz": r"GHz|Ghz|ghz",
     "°C": r"[°º] ?[Cc]?|℃|C|deg(?:rees?)?(?: C)?",
+    "°F": r"[°º] ?F|℉",
     "%": r"%|％|[Pp]er ?cent|pct|percentage points?",
     "ms": r"ms|msec|milliseconds?",
     "µs": r"[µμ]s|microseconds?",
     "J": r"[km]?J|[Jj]oules?",
-    "tok/s": r"(?:[Tt]ok(?:en)?s?|t) ?(?:/|per|a) ?s(?:ec(?:ond)?)?|tps|TPS",
 }
+_PER, _SECOND = r" ?(?:/|per|an?|each) ?", r"s(?:ec(?:ond)?)?"
+_TOKENS = r"[Tt]ok(?:en)?s?|t"
 _NUMBER = r"(?<![\w.])(?:\d{1,18}(?:[,\u202f]\d{3}){0,6}(?:[.,]\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _RANGE = r"\s?(?:[-–—→/]|->|to|and|or|against|vs\.?)\s?"
 _CONFIDENCE = re.compile(r"95\s?%\s(?:interval|confidence|CI)")
+_ONLY_NUMBERS = re.compile(r"(?:[\W\d]|to)*")
+_NAMES_A_COUNT = re.compile(r"n|count|runs|rungs|blocks|samples|requests|streams", re.IGNORECASE)
 MOST_IN_A_RANGE = 8
+
+
+def _output_spellings(unit: str) -> dict[str, str]:
+    """The units that hold a lane's own, the longest first so that an efficiency is not taken for a rate."""
+    output = f"(?:{_TOKENS})" if unit == "tok" else f"{re.escape(unit)}s?"
+    rate = f"(?:{output}{_PER}{_SECOND}{'|tps|TPS' * (unit == 'tok')})"
+    watt, joule = f"(?:{_SPELLINGS['W']})", r"(?:J|[Jj]oules?)"
+    return {
+        f"{unit}/s per W": f"(?:{rate}|{output}){_PER}{watt}|{output}{_PER}{joule}",
+        f"{unit}/s": rate,
+        f"J/{unit}": f"{joule}{_PER}{output}",
+    }
 
 
 def _value(typed: str) -> tuple[float, int]:
@@ -34,8 +50,8 @@ def _value(typed: str) -> tuple[float, int]:
 class TypedNumbers:
     def __init__(self, books: list[Book]) -> None:
         self.books = books
-        rates = {f"{cell.unit}/s" for book in books for cell in book.cells.values()} - {"tok/s"}
-        self.units = _SPELLINGS | {rate: f"{re.escape(rate[:-2])}s?(?:/s| per second)" for rate in sorted(rates)}
+        outputs = sorted({"tok"} | {cell.unit for book in books for cell in book.cells.values()})
+        self.units = {unit: each for output in outputs for unit, each in _output_spellings(output).items()} | _SPELLINGS
         any_unit = "|".join(
             f"(?P<unit{index}>{spelling})(?![\\w])" for index, spelling in enumerate(self.units.values())
         )
@@ -54,22 +70,24 @@ class TypedNumbers:
             for cell in book.cells.values():
                 found |= {(watts, "W") for watts in cell.limits_w.values()}
                 found |= {(rung.summary.locked_clock_mhz, "MHz") for rung in cell.attempts}
-                if percent := re.fullmatch(r"([\d.]+)pct", cell.arm):
+                if percent := re.fullmatch(r"(\d+(?:\.\d+)?)pct", cell.arm):
                     found.add((float(percent[1]), "%"))
         return {(value, unit) for value, unit in found if value is not None}
 
     def _unit(self, match: re.Match[str]) -> str:
         return next(unit for index, unit in enumerate(self.units) if match[f"unit{index}"])
 
-    def unit_named_in(self, heading: str) -> str | None:
-        """A column's heading lends its unit to the bare numbers under it."""
-        match = next((m for m in self._heading.finditer(heading) if m[0] not in ("C", "w")), None)
-        return self._unit(match) if match else None
+    def unit_of_cell(self, column_heading: str, row_heading: str) -> str | None:
+        """A table's headings lend their unit to the bare numbers under or beside them."""
+        headings = [column_heading] if _NAMES_A_COUNT.fullmatch(column_heading) else [column_heading, row_heading]
+        named = (match for heading in headings for match in self._heading.finditer(heading))
+        return next((self._unit(match) for match in named if match[0] not in ("C", "w")), None)
 
-    def find(self, text: str, column_unit: str | None = None) -> Iterator[tuple[int, str]]:
+    def find(self, text: str, cell_unit: str | None = None) -> Iterator[tuple[int, str]]:
         """The offset of each typed measurement in `text`, and what to tell its author."""
-        if column_unit and (bare := re.fullmatch(rf"\s*[-−+~≈]?\s?({_NUMBER})\s*", text)):
-            yield from self._refuse(0, bare[1], column_unit)
+        if cell_unit and _ONLY_NUMBERS.fullmatch(text) and not self._measurement.search(text):
+            for number in re.finditer(_NUMBER, text):
+                yield from self._refuse(number.start(), number[0], cell_unit)
         for match in self._measurement.finditer(text):
             if not _CONFIDENCE.match(text, match.start()):
                 for number in re.finditer(_NUMBER, match["numbers"]):
@@ -79,14 +97,19 @@ class TypedNumbers:
         value, decimals = _value(typed)
         if (value, unit) in self.settings:
             return
-        # Of equally near figures, the shortest id is the plainest.
+
+        def miss(figure_value: float) -> float:
+            """Zero if the figure rounds to what was typed."""
+            return max(0, round(abs(abs(figure_value) - value) - 0.5 * 10**-decimals, 9))
+
+        # Of equally near figures, one that was measured comes before a rule, and the shortest id is the plainest.
         near = sorted(
-            (round(abs(abs(figure.value) - value), decimals + 1), id.count("/"), id, figure.text)
+            (miss(figure.value), not figure.sources(), id.count("/"), id, figure.text)
             for book in self.books
             for id, figure in book.figures.items()
             if figure.unit == unit and figure.value is not None
         )
-        matching = [each for each in near if each[0] <= 0.5 * 10**-decimals][:3]
+        matching = [each for each in near if each[0] == 0][:3]
         offers = " or ".join(f"{{{{{id}}}}} ({text})" for *_, id, text in matching or near[:1])
         advice = (
             f"Write {offers}"

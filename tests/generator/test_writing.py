@@ -96,6 +96,9 @@ def test_code_and_escapes_are_left_alone_and_no_template_runs(write_page):
         ),
         *("60 °C", "60℃", "2%", "−2.0 %", "2 per cent", "100 ms", "5.8 J", "98 tok/s", "98 tokens per second"),
         *("[580 W](#top)", "![580 W](x.gif)", "# 580 W", "x[^1]\n\n[^1]: 580 W", "| Draw (W) |\n|---|\n| 580 |"),
+        *("0.2 tok/J", "0.2 tokens per joule", "0.2 tokens per watt", "98 tokens each second", "140 °F"),
+        *("| tok/s |\n|---|\n| 98 ± 0.3 |", "| Change, % |\n|---|\n| −2.0 (−2.2 to −1.8) |"),
+        *("| | a |\n|---|---|\n| Draw, W | 580 |", '[a link](#top "at 580 W")'),
     ],
 )
 def test_a_typed_measurement_fails_the_build(write_page, typed):
@@ -105,6 +108,31 @@ def test_a_typed_measurement_fails_the_build(write_page, typed):
 def test_the_matching_figure_is_suggested_at_the_right_line(write_page):
     output = refusal(write_page("Fine.\n\nStill fine,\nbut it drew 580 W."))
     assert re.search(rf"post.md:8: .*Write {{{{{A}/busy_w}}}}", output)
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        (
+            "0.217 tok/s per W",
+            f"No figure matches it; the nearest is {{{{{B}/total_rate_per_w}}}} (0.2178 tok/s per W)",
+        ),
+        ("0.218 tok/s/W", f"Write {{{{{B}/total_rate_per_w}}}}"),
+        ("5.8 joules per token", f"Write {{{{{A}/joules_per_unit}}}}"),
+        ("2 % slower", f"Write {{{{{B}/"),
+    ],
+)
+def test_the_suggestion_is_a_measurement_in_the_whole_unit(write_page, typed, advice):
+    assert advice in refusal(write_page(typed))
+
+
+def test_a_table_may_hold_settings_counts_and_words_beside_a_unit(write_page):
+    table = "| | value | n | why |\n|---|---|---|---|\n| Limit, W | 450 to 600 | 6 | see note 3 |"
+    assert "450 to 600 6 see note 3" in built(write_page(table)).text
+
+
+def test_a_figure_in_single_braces_is_not_published_as_text(write_page):
+    assert f"two braces each side: {{{{{A}/busy_w}}}}" in refusal(write_page(f"It drew {{{A}/busy_w}}."))
 
 
 def test_a_title_may_hold_a_figure_but_no_typed_measurement(write_page):
