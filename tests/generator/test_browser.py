@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from kits import two_limits
+from kits import KitWriter, two_limits
 from running import H100, ROOT, rungkit
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -23,11 +23,12 @@ PAGES = [
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-
     root = tmp_path_factory.mktemp("browser")
     shutil.copytree(ROOT / "site", root / "site", ignore=shutil.ignore_patterns("public"))
     shutil.copytree(H100, root / "kit" / H100.name)
     two_limits(root / "kit/bench", labels={"main": "averylonglanenamewithnospacesinit" * 2})
+    arms = {"600W": {}, "450W": {"rate": 98}}
+    KitWriter(root / "kit/streams").blocks(arms, 1).blocks(arms, 1, streams=128).done()
     rungkit("site", root / "site")
     return root / "site/public"
 
@@ -80,6 +81,16 @@ def test_the_popover_works_by_keyboard(visit):
     page.keyboard.press("Escape")
     expect(popover).to_be_hidden()
     expect(number).to_be_focused()
+
+
+def test_a_row_keeps_its_limit_and_its_unit_on_one_line(visit):
+    lines = """(cells) => cells.map(cell => {
+        const range = document.createRange();
+        range.selectNode(cell.firstChild);
+        return range.getClientRects().length;
+    })"""
+    page = visit("streams/index.html", viewport={"width": 1100, "height": 800})
+    assert set(page.locator("tbody th", has_text="128 streams, 450 W").evaluate_all(lines)) == {1}
 
 
 def test_nothing_scrolls_sideways_on_a_phone(visit):
