@@ -1,7 +1,7 @@
 """`--dry-run`: the schedule, its length and every write, with nothing done."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rungkit.bench import schedule
 from rungkit.bench.cards import Card
@@ -12,10 +12,19 @@ from rungkit.bench.runner import Timetable
 from rungkit.bench.targets import Targets, changes, target_text
 from rungkit.bench.values import duration_text
 from rungkit.kit.records import IDLE_SUFFIX, SOAK_SUFFIX, rung_id
+from rungkit.text import counted
 
 
 class Preview:
-    def __init__(self, plan: Plan, cards: Sequence[Card], as_found: list[Target], targets: Targets) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        cards: Sequence[Card],
+        as_found: list[Target],
+        targets: Targets,
+        jobs_per_rung: Mapping[tuple[str, str], int | None],
+    ) -> None:
+        self._jobs_per_rung = jobs_per_rung
         self._plan, self._cards, self._as_found, self._targets = plan, cards, as_found, targets
         self._current, self._writes = as_found, 0
 
@@ -30,8 +39,10 @@ class Preview:
             yield from self._lane(lane)
         yield from self._move_to(self._as_found, " (as found)")
         length = duration_text(Timetable(self._plan, bool(self._cards)).left_s())
-        yield f"\nAbout {length}, plus warm-up, with {self._writes} writes to cards. Nothing was run or changed."
-        if not settings.seconds:
+        writes, is_timed = counted(self._writes, "write"), not any(self._jobs_per_rung.values())
+        takes = f"About {length}, plus warm-up" if is_timed else "As long as its jobs take, which only a run can tell"
+        yield f"\n{takes}, with {writes} to cards. Nothing was run or changed."
+        if not settings.seconds and not all(self._jobs_per_rung.values()):
             yield "Rungs grow to three times the warm-up's slow requests, with fewer blocks to make up for it."
         if settings.resolve:
             yield f"Pilot blocks come first, and fix the number of blocks that resolves {settings.resolve:g} %."
@@ -61,7 +72,8 @@ class Preview:
             if lane.settings[arm].server != lane.settings[before].server:
                 yield from self._move_to(self._as_found, " (as found, while the server restarts)")
             yield from self._move_to(self._targets[arm])
-            yield f"  {rung_id(name, arm, streams, block)}: {seconds:g} s"
+            jobs = self._jobs_per_rung.get((name, arm))
+            yield f"  {rung_id(name, arm, streams, block)}: " + (counted(jobs, "job") if jobs else f"{seconds:g} s")
             before = arm
 
     def _move_to(self, targets: list[Target], why: str = "") -> Iterator[str]:

@@ -107,19 +107,25 @@ def plan_error(order: Order, faults: str) -> click.ClickException:
     return click.UsageError(faults.replace("lane main: ", ""))
 
 
-def vet_lanes(order: Order, plan: Plan) -> None:
-    """Whatever a lane can find wrong without running, it finds now, not an hour in."""
+def vet_lanes(order: Order, plan: Plan) -> dict[tuple[str, str], int | None]:
+    """Whatever a lane can find wrong without running, it finds now, not an hour in.
+
+    Returns, by lane and arm, the jobs in a rung that is a pass through a list and not a length of time.
+    """
+    jobs_per_rung = {}
     for lane in plan.lanes:
         context = Context(lane.name, plan.folder, [], Children())
-        for settings in lane.settings.values():
+        for arm, settings in lane.settings.items():
             try:
-                workload_of(lane.kind)(addressed(settings, context), context)
+                workload = workload_of(lane.kind)(addressed(settings, context), context)
+                jobs_per_rung[lane.name, arm] = workload.jobs_per_rung
                 if settings.server:
                     command = command_of(settings.server)
                     if not settings.url and "{port}" not in f"{command}{settings.server.env}":
                         raise ValueError("give the url that the server will answer at, or put {port} in its command")
             except (RungkitError, ValueError) as error:
                 raise RungkitError(f"{f'{order.plan}: ' if order.plan else ''}lane {lane.name}: {error}") from None
+    return jobs_per_rung
 
 
 def choose_cards(plan: Plan, box: Box) -> list[Card]:

@@ -54,7 +54,7 @@ def collect(order: Order, add_notes: Callable[[Path], dict[str, bytes]]) -> Path
         if len(cards) > 1:  # the built-in lanes give each card its share of streams
             document, _ = setup.gather_document(order, kit if resuming else None, len(cards))
             plan = setup.vetted_plan(order, document)
-        setup.vet_lanes(order, plan)
+        jobs_per_rung = setup.vet_lanes(order, plan)
         locks = [] if order.simulate or order.dry_run else setup.claim_cards(cards, stack, progress)
         observing = plan
         if built_in:
@@ -66,7 +66,8 @@ def collect(order: Order, add_notes: Callable[[Path], dict[str, bytes]]) -> Path
         if order.dry_run:
             from rungkit.bench.preview import Preview
 
-            click.echo(printable("\n".join(Preview(plan, cards, control.as_found, targets).lines()).strip(), " "))
+            preview = Preview(plan, cards, control.as_found, targets, jobs_per_rung)
+            click.echo(printable("\n".join(preview.lines()).strip(), " "))
             return None
         try:
             _get_leave(order, changes(targets, cards, control.as_found), control, progress)

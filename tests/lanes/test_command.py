@@ -33,6 +33,13 @@ def test_each_arm_runs_the_command_its_own_way_and_the_count_becomes_throughput(
     assert 0 < figures["main/c1/few/total_rate"]["value"] <= 200 < figures["main/c1/many/total_rate"]["value"]
 
 
+def test_a_dry_run_gives_a_rung_of_counted_runs_no_length_of_time(bench):
+    bench.write(shell("sleep 600", runs=3))
+    said = bench.start("--dry-run")
+    assert "main-as-found-c1-b1: 3 jobs" in said
+    assert "As long as its jobs take" in said and "About" not in said
+
+
 def test_runs_that_cross_the_edge_of_a_timed_rung_still_count(bench):
     bench({"kind": "command", "command": "sleep", "args": "0.4", "concurrency": 2}, seconds=1)
     rate = figures_of(bench.kit)["main/c2/as-found/total_rate"]
