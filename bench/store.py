@@ -16,7 +16,7 @@ import msgspec
 
 from rungkit.bench.ledger import take_lock
 from rungkit.errors import RungkitError
-from rungkit.kit.writing import SEAL, hash_files, seal_text, sha256_of
+from rungkit.kit.writing import SEAL, changed_since_sealed, hash_files, seal_text, sha256_of
 
 JOURNAL = "journal.json"
 
@@ -109,9 +109,8 @@ class Store:
 
     def reopen(self) -> None:
         self.hashes = hash_files(self.kit)
-        sealed = set((self.kit / SEAL).read_text(encoding="utf-8", errors="replace").splitlines())
-        if changed := sealed ^ set(seal_text(self.hashes).splitlines()):
-            names = ", ".join(sorted({line.partition("  ")[2] for line in changed})[:5])
+        if changed := changed_since_sealed(self.kit, self.hashes):
+            names = ", ".join(changed[:5])
             raise RungkitError(f"{self.kit} has changed since it was sealed ({names}), so it cannot be resumed.")
 
     def commit(self, folders: Mapping[str, Path], files: Mapping[str, bytes], appends: Mapping[str, bytes]) -> None:

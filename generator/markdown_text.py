@@ -19,10 +19,7 @@ from rungkit.generator.prose import (
     Table,
     Terms,
 )
-
-
-def escaped(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>|{}&~#]|(?<!\w)_|_(?!\w))", r"\\\1", re.sub(r"\s", " ", text))
+from rungkit.text import escaped
 
 
 def inline(pieces: Phrase) -> str:

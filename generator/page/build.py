@@ -18,7 +18,6 @@ from rungkit.generator import gate
 from rungkit.generator.book import Book
 from rungkit.generator.figure import Figure
 from rungkit.generator.kit_notes import noise_floor_text
-from rungkit.generator.markdown_text import escaped
 from rungkit.generator.page.corrections import RECORD_FORMAT, Correction, Corrections, History, Move, Record, State
 from rungkit.generator.page.directives import composed
 from rungkit.generator.page.document import Addendum, Document, ImageReader
@@ -33,6 +32,7 @@ from rungkit.generator.reading.problems import Faults
 from rungkit.generator.reading.rows import read_json, read_toml
 from rungkit.generator.sections.record import card_names, clipped, sitting
 from rungkit.generator.sections.view import View
+from rungkit.text import escaped
 
 WORDS_PER_MINUTE = 220
 RECORD_SUFFIX, CORRECTIONS_SUFFIX = ".published.json", ".corrections.toml"

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from rungkit.generator.book import Book
 from rungkit.generator.figure import Figure
-from rungkit.generator.markdown_text import as_markdown, escaped, inline
+from rungkit.generator.markdown_text import as_markdown, inline
 from rungkit.generator.page.corrections import History
 from rungkit.generator.page.directives import (
     CORRECTIONS,
@@ -35,6 +35,7 @@ from rungkit.generator.prose import Block, Chart, Phrase, Terms, phrase, plain
 from rungkit.generator.reading.problems import Faults
 from rungkit.generator.sections.record import TERMS
 from rungkit.generator.sections.view import View
+from rungkit.text import escaped
 
 MOST_FAULTS = 60
 IMAGE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".avif", ".svg")

@@ -2,18 +2,16 @@
 
 import hashlib
 import os
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from rungkit.errors import RungkitError
 from rungkit.generator.reading.problems import Faults
-from rungkit.kit.writing import SEAL, seal_text
+from rungkit.kit.writing import SEAL, seal_lines, seal_text
 
 MOST_FILES = 200_000
 MOST_BYTES = 4 * 2**30
-_SEAL_LINE = re.compile(r"([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
 
 
 @dataclass(frozen=True)
@@ -68,13 +66,11 @@ def check_seal(folder: Folder, faults: Faults) -> None:
         faults.add("file-missing", SEAL, 1, "The kit has no checksums. Restore this file from the original kit.")
         return
     listed = {SEAL, *folder.irregular}
-    for line, text in enumerate(folder.files[SEAL].decode("utf-8-sig", "replace").splitlines(), 1):
-        if not text.strip():
-            continue
-        if not (match := _SEAL_LINE.fullmatch(text)):
+    for line, entry in seal_lines(folder.files[SEAL]):
+        if entry is None:
             faults.add("unreadable", SEAL, line, "Expected a SHA-256, two spaces and a path, as sha256sum writes them.")
             continue
-        digest, name = match[1].lower(), match[2]
+        name, digest = entry
         listed.add(name)
         if name.startswith("/") or ".." in name.split("/"):
             faults.add("not-a-file", SEAL, line, f"{name} points outside the kit. List only the kit's own files.")

@@ -12,6 +12,11 @@ def printable(text: str, stand_in: str = "�") -> str:
     return "".join(char if char.isprintable() or char in "\n\xa0" else stand_in for char in text)
 
 
+def escaped(text: str) -> str:
+    """For a line of Markdown, in which a user's text must stay text."""
+    return re.sub(r"([\\`*\[\]<>|{}&~#]|(?<!\w)_|_(?!\w))", r"\\\1", re.sub(r"\s", " ", text))
+
+
 def natural_order(text: str) -> list[tuple[int, str]]:
     """run2 before run10."""
     return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", text)]

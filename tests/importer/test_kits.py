@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import shutil
 
 import pytest
@@ -145,6 +146,52 @@ def test_a_kit_lends_its_windows_and_requests_but_not_its_telemetry(tmp_path):
     ours, theirs = values_of(tmp_path / "kit"), values_of(H100)
     assert ours["matmul/c1/zeros/total_rate/change"] == theirs["matmul/c1/zeros/total_rate/change"]
     assert ours.get("matmul/c1/zeros/mean_w") is None
+
+
+def test_a_seal_that_check_accepts_is_accepted(tmp_path):
+    lender = shutil.copytree(H100, tmp_path / "lender")
+    lines = (line.split("  ") for line in (H100 / "SHA256SUMS").read_text().splitlines())
+    (lender / "SHA256SUMS").write_text("".join(f"{digest.upper()} *./{name}\r\n" for digest, name in lines))
+    rungkit("check", lender)
+    rungkit("import", lender, "-o", tmp_path / "kit")
+    assert values_of(tmp_path / "kit")["kit/rungs"] == 36
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_without_dates_give_the_figures_that_dated_rows_give(tmp_path, seed):
+    """The importer sums up undated rows itself, since they cannot enter a kit."""
+    draw = random.Random(seed).uniform
+    readings = [
+        f"{n % 2},{draw(90, 600):.2f},{draw(900, 2800):.0f},{draw(40, 90):.0f},{draw(0, 99):.0f}" for n in range(80)
+    ]
+    spans = [(start := round(draw(0, 30), 3), round(start + draw(2, 9), 3)) for _ in range(25)]
+    answers = [f"{draw(50, 300):.0f},{draw(20, 900):.1f}" for _ in spans]
+    log_titles, found = "gpu,power_w,sm_clock_mhz,temperature_c,utilization_pct", []
+    for epoch in (0, 1_800_000_000):
+        log = [f"{epoch + n // 2}," * bool(epoch) + row for n, row in enumerate(readings)]
+        load = [f"{epoch + a:.3f},{epoch + b:.3f},{answer}" for (a, b), answer in zip(spans, answers, strict=True)]
+        values = {}
+        for name, lines in {
+            "log": ["timestamp," * bool(epoch) + log_titles, *log],
+            "load": ["start,end,output,ttft_ms", *load],
+        }.items():
+            (file := tmp_path / f"{name}{epoch}.csv").write_text("\n".join(lines) + "\n")
+            rungkit("import", file, "-o", file.with_suffix(""))
+            values |= {id.split("/", 3)[-1]: value for id, value in values_of(file.with_suffix("")).items() if value}
+        found.append(values)
+    names = [
+        "mean_w",
+        "peak_w",
+        "busy_w",
+        "busy_mhz",
+        "peak_c",
+        "total_rate",
+        "stream_rate",
+        "ttft_p50_ms",
+        "ttft_p95_ms",
+        "latency_p50_s",
+    ]
+    assert [found[0][name] for name in names] == pytest.approx([found[1][name] for name in names], rel=1e-6)
 
 
 def test_a_simulated_kit_stays_simulated_and_a_tampered_one_is_refused(tmp_path):

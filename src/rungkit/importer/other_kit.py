@@ -8,7 +8,7 @@ import msgspec
 from rungkit.importer.clock import parse_stamp
 from rungkit.importer.model import Labels, Run, Source
 from rungkit.kit.records import FORMAT, Edge, KitInfo, Request, Summary
-from rungkit.kit.writing import SEAL, hash_files
+from rungkit.kit.writing import changed_since_sealed, hash_files
 
 T = TypeVar("T")
 
@@ -41,9 +41,8 @@ def read_kit(source: Source) -> list[Run]:
         raise source.error(f"a folder is read only if it is a kit. Name its files, as in {kit / '*.json'}.")
     source.kind = "a kit"
     source.note("Its windows and requests are taken over; its own telemetry is not. The hash is that of its seal.")
-    sealed = (line.partition(" ") for line in (kit / SEAL).read_text("utf-8-sig", "replace").splitlines() if line)
     try:
-        if {name[1:]: digest for digest, _, name in sealed} != hash_files(kit):
+        if changed_since_sealed(kit, hash_files(kit)):
             raise ValueError("its files are not those that were sealed")
         info = _record(kit / "kit.json", KitInfo)
         if info.format != FORMAT:

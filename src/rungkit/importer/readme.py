@@ -1,13 +1,12 @@
 """An imported kit's README, and the same account for the terminal."""
 
-import re
-
 from rungkit import __version__
 from rungkit.importer.assembly import Assembly
 from rungkit.importer.model import Source
 from rungkit.importer.naming import Named, grouped
 from rungkit.kit.records import KitInfo
 from rungkit.kit.writing import SEAL, sha256_of
+from rungkit.text import escaped
 
 _MOST_LISTED = 12
 _FILES = """\
@@ -29,11 +28,6 @@ numbers, UUIDs and bus addresses were not.
 """
 
 
-def _as_text(text: str) -> str:
-    """Names and cells from the user's files must not become Markdown."""
-    return re.sub(r"([\\`*\[\]<>|&~])|(?<!\w)(_)", lambda match: f"\\{match[0]}", " ".join(text.split()))
-
-
 def _basis(rung: Named) -> str:
     run = rung.cut.run
     parts = [f"{len(run.requests):,} requests"] if run.requests else []
@@ -44,7 +38,7 @@ def _basis(rung: Named) -> str:
 
 def _original(source: Source) -> str:
     digest = sha256_of(source.path / SEAL if source.path.is_dir() else source.path)
-    return f"| {_as_text(source.name)} | {source.kind} | `{digest}` |"
+    return f"| {escaped(source.name)} | {source.kind} | `{digest}` |"
 
 
 def _alike(sources: list[Source]) -> list[tuple[str, list[Source]]]:
@@ -56,21 +50,21 @@ def _alike(sources: list[Source]) -> list[tuple[str, list[Source]]]:
 def readme(assembly: Assembly, info: KitInfo) -> str:
     sources = assembly.order.sources
     lines = [
-        f"# {_as_text(info.title or 'Imported measurements')}",
+        f"# {escaped(info.title or 'Imported measurements')}",
         "",
         f"rungkit {__version__} converted this kit from the files below; it measured nothing itself.",
         *(["The runs are **simulated**."] if info.origin == "simulated" else []),
-        *(["", _as_text(info.credit)] if info.credit else []),
+        *(["", escaped(info.credit)] if info.credit else []),
         *("", "## Originals", "", "| File | Read as | SHA-256 |", "|---|---|---|"),
         *map(_original, [*sources, *assembly.order.mappings]),
         *("", "## What was converted", ""),
     ]
     for note, about in _alike(sources):
-        lines.append(f"- {_as_text(', '.join(source.name for source in about))}: {_as_text(note)}")
+        lines.append(f"- {escaped(', '.join(source.name for source in about))}: {escaped(note)}")
     if info.missing:
-        lines += ["", "## What is unknown", "", *(f"- {_as_text(sentence)}" for sentence in info.missing)]
+        lines += ["", "## What is unknown", "", *(f"- {escaped(sentence)}" for sentence in info.missing)]
     lines += ["", "## Rungs", "", "| Rung | From | Holds |", "|---|---|---|"]
-    lines += (f"| {r.id} | {_as_text(r.cut.run.source.name)} | {_as_text(_basis(r))} |" for r in assembly.rungs)
+    lines += (f"| {r.id} | {escaped(r.cut.run.source.name)} | {escaped(_basis(r))} |" for r in assembly.rungs)
     return "\n".join([*lines, "", _FILES])
 
 

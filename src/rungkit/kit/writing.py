@@ -1,12 +1,14 @@
-"""Write a kit's files, and seal them."""
+"""Write a kit's files, seal them, and read the seal."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 
 SEAL = "SHA256SUMS"
+_SEAL_LINE = re.compile(r"([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
 
 
 def json_text(value: object) -> bytes:
@@ -34,6 +36,20 @@ def hash_files(folder: Path) -> dict[str, str]:
 
 def seal_text(hashes: Mapping[str, str]) -> str:
     return "".join(f"{hashes[name]}  {name}\n" for name in sorted(hashes))
+
+
+def seal_lines(data: bytes) -> Iterator[tuple[int, tuple[str, str] | None]]:
+    """Each line's number with its path and hash, or with None if sha256sum would not have written it."""
+    for line, text in enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1):
+        if text.strip():
+            match = _SEAL_LINE.fullmatch(text)
+            yield line, (match[2], match[1].lower()) if match else None
+
+
+def changed_since_sealed(kit: Path, hashes: Mapping[str, str]) -> list[str]:
+    """The files on which `hashes` and the kit's seal disagree."""
+    sealed = {entry or (SEAL, "") for _, entry in seal_lines((kit / SEAL).read_bytes())}
+    return sorted({name for name, _ in sealed ^ set(hashes.items())})
 
 
 def seal(kit: Path) -> None:
