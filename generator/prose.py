@@ -9,8 +9,6 @@ from rungkit.generator.figure import Figure, Shown
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-SHORT_HEADING_CHARACTERS = 20
-
 
 @dataclass(frozen=True)
 class Link:
@@ -122,11 +120,6 @@ class Table:
     columns: list[Column]
     rows: list[list[Phrase]]
     note: Phrase = ()
-
-    @property
-    def has_short_headings(self) -> bool:
-        """These are kept on one line, so that a limit is not parted from its unit."""
-        return all(len(plain(row[0][:1])) <= SHORT_HEADING_CHARACTERS for row in self.rows)
 
 
 @dataclass(frozen=True)

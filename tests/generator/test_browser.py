@@ -86,11 +86,18 @@ def test_the_popover_works_by_keyboard(visit):
 def test_a_row_keeps_its_limit_and_its_unit_on_one_line(visit):
     lines = """(cells) => cells.map(cell => {
         const range = document.createRange();
-        range.selectNode(cell.firstChild);
+        range.setStart(cell.firstChild, cell.firstChild.length - "450 W".length);
+        range.setEndAfter(cell.firstChild);
         return range.getClientRects().length;
     })"""
     page = visit("streams/index.html", viewport={"width": 1100, "height": 800})
-    assert set(page.locator("tbody th", has_text="128 streams, 450 W").evaluate_all(lines)) == {1}
+    assert set(page.locator("tbody th", has_text="128 streams, 450").evaluate_all(lines)) == {1}
+
+
+def test_no_cell_spills_into_its_neighbour_on_a_phone(visit):
+    cells = visit(PAGES[0], viewport={"width": 375, "height": 700}).locator(".figures td")
+    assert cells.count() > 100
+    assert cells.evaluate_all("cells => cells.filter(c => c.scrollWidth > c.clientWidth).map(c => c.innerText)") == []
 
 
 def test_nothing_scrolls_sideways_on_a_phone(visit):
