@@ -17,6 +17,7 @@ from rungkit.bench.lanes import MODULE_OF_KIND, workload_of
 from rungkit.bench.lanes.base import LaneSettings, Seconds, Table
 from rungkit.errors import RungkitError
 from rungkit.kit.records import AS_FOUND, IDLE_SUFFIX, RESERVED_LANE, SLUG, SOAK_SUFFIX
+from rungkit.text import toml_fault
 
 EXAMPLE_PLAN = Path(__file__).with_name("example_plan.toml").read_text(encoding="utf-8")
 MOST_PLAN_BYTES = 1 << 20
@@ -102,11 +103,12 @@ def read_document(path: Path) -> Document:
     if path.stat().st_size > MOST_PLAN_BYTES:
         raise RungkitError(f"{path}: a plan may be {MOST_PLAN_BYTES >> 20} MB at most.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise RungkitError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RungkitError(f"{path}: not valid TOML: {error}") from None
+        line, reason = toml_fault(error, text)
+        raise RungkitError(f"{path}:{line}: not valid TOML: {reason}.") from None
 
 
 def with_flags(document: Document, top: Mapping[str, Any], lane: Mapping[str, Any]) -> Document:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rungkit.generator.reading.problems import Faults, line_of
+from rungkit.text import toml_fault
 
 T = TypeVar("T")
 Vector = NDArray[np.float64]
@@ -90,11 +91,12 @@ def read_toml(data: bytes, file: str, shape: type[T], faults: Faults, first_line
     except msgspec.ValidationError as error:
         keys = re.findall(r"unknown field `(.+?)`", str(error)) or re.findall(r"\.(\w+)", str(error))
         faults.add("unreadable", file, first_line - 1 + (line_of(data, keys[-1]) if keys else 1), f"{error}.")
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        line = int(match[1]) if (match := re.search(r"at line (\d+)", str(error))) else 1
-        reason = re.sub(r" \(at .*", "", str(error))
-        text = b"".join(data.split(b"\n")[line - 1 : line]).decode("utf-8", "replace").strip(" \r")
-        faults.add("unreadable", file, first_line - 1 + line, f"This is not UTF-8 TOML: {reason}, in {text[:60]!r}.")
+    except UnicodeDecodeError as error:
+        line = first_line + error.object.count(b"\n", 0, error.start)
+        faults.add("unreadable", file, line, "This is not UTF-8 text. Save it as UTF-8.")
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        line, reason = toml_fault(error, data.decode("utf-8-sig"))
+        faults.add("unreadable", file, first_line - 1 + line, f"This is not TOML: {reason}.")
     return None
 
 

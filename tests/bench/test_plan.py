@@ -48,6 +48,7 @@ def test_every_fault_is_reported_at_once(dry_run):
     ("plan", "words"),
     [
         ("limits = [600,\n", "not valid TOML"),
+        ("seconds =\xa05\n", "Invalid value, in 'seconds =\\xa05'"),
         ("", "no [[lanes]]"),
         ('[lanes]\nurl = "x"', "double brackets"),
         (LANE + 'name = "kit"', "reserved"),

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from rungkit.errors import RungkitError
 from rungkit.importer.model import Labels, Rows, Source
-from rungkit.text import natural_order
+from rungkit.text import natural_order, toml_fault
 
 _PLACEHOLDERS = {
     "lane": r"[^/]+?",
@@ -147,7 +147,8 @@ def _read_mapping(source: Source) -> Options:
     try:
         mapping = msgspec.convert(_lower_keys(tomllib.loads(text)), Options, strict=False)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise source.error(f"this is not TOML: {error}.") from None
+        line, reason = toml_fault(error, text)
+        raise source.error(f"this is not TOML: {reason}.", line) from None
     except msgspec.ValidationError as error:
         raise source.error(f"{error}. docs/importing.md lists a mapping's keys.") from None
     if not mapping.files:
