@@ -40,9 +40,10 @@ def _first(value: Value, fallback: Value) -> Value:
 
 
 def _where(condition: Value, value: Value) -> Value:
+    holds = abs(condition) > 0  # anything known but zero, as for `and` and `or`
     if not isinstance(condition, np.ndarray):
-        return value if condition > 0 else UNKNOWN
-    return value[condition > 0] if isinstance(value, np.ndarray) else UNKNOWN
+        return value if holds else UNKNOWN
+    return value[holds] if isinstance(value, np.ndarray) else UNKNOWN
 
 
 def known(values: Value) -> Vector:

@@ -131,6 +131,12 @@ def test_a_table_may_hold_settings_counts_and_words_beside_a_unit(write_page):
     assert "450 to 600 6 see note 3" in built(write_page(table)).text
 
 
+def test_the_readers_script_agrees_on_a_condition_that_is_a_bare_number(write_page):
+    page = write_page(f"Off the mark in {{{{count({A}, power_w - 600)}}}} samples.")
+    assert "in 120 samples" in built(page).text
+    assert reader_script(page.parent / "public/post/data").returncode == 0
+
+
 def test_a_figure_in_single_braces_is_not_published_as_text(write_page):
     assert f"two braces each side: {{{{{A}/busy_w}}}}" in refusal(write_page(f"It drew {{{A}/busy_w}}."))
 
