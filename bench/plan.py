@@ -16,18 +16,13 @@ from rungkit.bench import values
 from rungkit.bench.lanes import MODULE_OF_KIND, workload_of
 from rungkit.bench.lanes.base import LaneSettings, Seconds, Table
 from rungkit.errors import RungkitError
-from rungkit.kit.records import AS_FOUND, IDLE_SUFFIX, RESERVED_LANE, SLUG, SOAK_SUFFIX
+from rungkit.kit.records import AS_FOUND, IDLE_SUFFIX, PRIMARY_METRICS, RESERVED_LANE, SLUG, SOAK_SUFFIX
 from rungkit.text import toml_fault
 
 EXAMPLE_PLAN = Path(__file__).with_name("example_plan.toml").read_text(encoding="utf-8")
 MOST_PLAN_BYTES = 1 << 20
 MOST_BLOCKS = 10_000
 MOST_STREAMS = 8192
-PRIMARY_METRICS = (
-    *("total_rate", "stream_rate", "prefill_rate", "ttft_p50_ms", "ttft_p95_ms", "latency_p50_s"),
-    *("busy_w", "mean_w", "rate_per_w", "total_rate_per_w", "joules_per_unit"),
-    *("acceptance_length", "acceptance_rate_pct", "tokens_per_position"),
-)
 
 Document = dict[str, Any]
 Pause = Annotated[float, Meta(ge=0, le=86400)]

@@ -58,7 +58,7 @@ def difference(
     readings = [sorted(_known(side), key=lambda reading: reading.rung.summary.block) for side in (base, arm)]
     runs = [[reading.value for reading in side] for side in readings]
     value = delta = delta_bounds = None
-    if base.value is None or arm.value is None:
+    if base.value is None or arm.value is None or not all(runs):
         judgement = Judgement("not-comparable", reason="the value is unknown for one side")
     elif base.value == 0:
         delta, judgement = arm.value, Judgement("not-comparable", reason="the baseline is zero")

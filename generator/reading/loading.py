@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import Struct
 
 from rungkit.errors import RungkitError
-from rungkit.generator.metrics import METRICS
 from rungkit.generator.reading import rules
 from rungkit.generator.reading.files import Folder, check_seal, read_folder
 from rungkit.generator.reading.model import Job, Kit, Registration, Rung, Trace
@@ -70,8 +69,8 @@ def _load(folder: Folder, faults: Faults) -> Kit | None:
     if len(set(cards)) < len(cards):
         faults.add("bad-value", "kit.json", line_of(files["kit.json"], '"gpus"'), "A card is listed twice. Keep one.")
     plan = read_toml(files.get("plan.toml", b""), "plan.toml", Registration, faults) or Registration()
-    if plan.primary not in METRICS:
-        message = f"primary is {plan.primary!r}, which is no metric. Name one such as total_rate or stream_rate."
+    if plan.primary not in records.PRIMARY_METRICS:
+        message = f"primary is {plan.primary!r}. Name one of {', '.join(records.PRIMARY_METRICS)}."
         faults.add("bad-value", "plan.toml", line_of(files["plan.toml"], "primary"), message)
     names = sorted({name.split("/")[1] for name in files if name.startswith("rungs/") and name.count("/") > 1})
     rungs = [rung for name in names if (rung := _load_rung(name, files, info or _UNREADABLE_KIT, faults))]

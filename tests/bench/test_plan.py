@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rungkit.bench import values
-from rungkit.bench.plan import EXAMPLE_PLAN, PRIMARY_METRICS, build_plan
+from rungkit.bench.plan import EXAMPLE_PLAN, build_plan
 from rungkit.bench.registration import Scrubber, plan_text, registered_plan
 from rungkit.generator.metrics import METRICS
+from rungkit.kit.records import PRIMARY_METRICS
 from running import rungkit
 
 LANE = '[[lanes]]\nurl = "127.0.0.1:9"\n'

@@ -5,8 +5,9 @@ from pytest import approx
 from scipy import stats
 
 from kits import KitWriter, seal, two_limits, write
-from pages import Html
-from running import figures_of, rungkit
+from pages import Html, built
+from rungkit.kit.records import PRIMARY_METRICS
+from running import figures_of, problems_of, rungkit
 
 CHANGE = "main/c1/450W/total_rate/change"
 
@@ -177,6 +178,20 @@ def test_repeats_of_other_work_are_neither_borrowed_nor_denied(tmp_path):
     writer = KitWriter(tmp_path / "kit").blocks({"600W": {}, "450W": {}}, lane="art", summary={"unit": "image"})
     text = page_text(writer.blocks({"600W": {}, "450W": {}}, 1).done())
     assert "no repeats of such work from which to borrow" in text
+
+
+@pytest.mark.parametrize("primary", [*PRIMARY_METRICS, "rungs"])
+def test_a_kit_with_a_failed_arm_is_read_under_any_primary_metric_or_refused(tmp_path, primary):
+    write(tmp_path / "plan.toml", f'primary = "{primary}"\n')
+    kit = KitWriter(tmp_path).blocks({"600W": {}, "450W": {"summary": {"status": "failed"}}}, 2).done()
+    codes = [problem["code"] for problem in problems_of(kit, status=int(primary == "rungs"))]
+    assert codes[0] == ("bad-value" if primary == "rungs" else "arm-failed")
+
+
+def test_a_count_of_rungs_has_no_change_for_an_arm_that_never_finished(tmp_path):
+    KitWriter(tmp_path / "kit").blocks({"600W": {}, "450W": {"summary": {"status": "failed"}}}, 2).done()
+    write(tmp_path / "site/post.md", '+++\nkit = "../kit"\n+++\nIt is {{main/c1/450W/rungs/change}}.')
+    assert "It is unknown." in built(tmp_path / "site/post.md").text
 
 
 def test_no_limit_is_recommended_without_repeats(tmp_path):

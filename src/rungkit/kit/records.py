@@ -22,6 +22,12 @@ SPIKE_OVER_RATING = 3
 """Single readings pass a card's limit by half or so; none reaches three times its rating."""
 PHASES_SLACK_SHARE, PHASES_SLACK_S = 1.01, 0.005
 """How far `ttft_s` and `decode_s` may add up to more than a rounded `duration_s`."""
+PRIMARY_METRICS = (
+    *("total_rate", "stream_rate", "prefill_rate", "ttft_p50_ms", "ttft_p95_ms", "latency_p50_s"),
+    *("busy_w", "mean_w", "peak_w", "busy_mhz", "peak_c", "rate_per_w", "total_rate_per_w", "joules_per_unit"),
+    *("acceptance_length", "acceptance_rate_pct", "tokens_per_position"),
+)
+"""What a plan may register as the metric that makes the headline."""
 
 POWER_COLUMNS = (
     "timestamp_utc",
