@@ -144,14 +144,15 @@ class Document:
         return Markup(parser().renderer.render(tokens, parser().options, env))
 
     def _refuse_typed(self, words: str, held_line: int, cell_unit: str | None = None) -> None:
+        def fault(code: str, offset: int, message: str) -> None:
+            self._fault(code, self._line(held_line + words.count("\n", 0, offset)), message)
+
         for offset, message in self.typed.find(words, cell_unit):
-            self._fault("typed-number", self._line(held_line + words.count("\n", 0, offset)), message)
+            fault("typed-number", offset, message)
         for match in re.finditer(r"\{\{", words):
-            line = self._line(held_line + words.count("\n", 0, match.start()))
-            self._fault("expression", line, "This {{ is never closed. For the braces themselves, write \\{{.")
+            fault("expression", match.start(), "This {{ is never closed. For the braces themselves, write \\{{.")
         for match in _HALF_BRACED.finditer(words):
-            line = self._line(held_line + words.count("\n", 0, match.start()))
-            self._fault("expression", line, f"A figure takes two braces each side: {{{{{match[1]}}}}}.")
+            fault("expression", match.start(), f"A figure takes two braces each side: {{{{{match[1]}}}}}.")
 
     def _directive(self, character: str) -> Directive | None:
         slot = self.slots.get(character)
@@ -190,7 +191,10 @@ class Document:
     def front_text(self, text: str) -> Phrase:
         """A value of the front matter: plain text that may hold figures."""
         line = self.source.line_of(text.split("\n")[0][:40])
-        held = self.slots.hold(text, line)
+        return self._checked_phrase(self.slots.hold(text, line), line)
+
+    def _checked_phrase(self, held: str, line: int) -> Phrase:
+        """For text that is no part of a paragraph's words, and so has not been searched for typed numbers."""
         for _, message in self.typed.find(held):
             self._fault("typed-number", line, message)
         return self._as_phrase(held)
@@ -230,9 +234,7 @@ class Document:
         if SLOT.search(unquote(href)):
             self._fault("expression", line, "A link's address can't hold a figure.")
         if title := token.attrGet("title"):
-            for _, message in self.typed.find(str(title)):
-                self._fault("typed-number", line, message)
-            token.attrSet("title", plain(self._as_phrase(str(title))))
+            token.attrSet("title", plain(self._checked_phrase(str(title), line)))
         if match := re.fullmatch(r"(?:\./)?([\w.-]+)\.md(#.*)?", href):
             href = f"../{match[1]}/index.html{match[2] or ''}" if match[1] != "index" else href
             token.attrSet("href", href)

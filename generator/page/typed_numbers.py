@@ -58,6 +58,7 @@ class TypedNumbers:
         run = rf"{_NUMBER}(?:{_RANGE}{_NUMBER}){{0,{MOST_IN_A_RANGE}}}"
         self._measurement = re.compile(rf"(?P<numbers>{run})[\s\u2011-]?\s?(?:{any_unit})")
         self._heading = re.compile(rf"(?<![\w/])(?<!\d )(?<!\d)(?:{any_unit})")
+        self._heading_units: dict[str, str | None] = {}
 
     @cached_property
     def settings(self) -> set[tuple[float, str]]:
@@ -77,11 +78,17 @@ class TypedNumbers:
     def _unit(self, match: re.Match[str]) -> str:
         return next(unit for index, unit in enumerate(self.units) if match[f"unit{index}"])
 
+    def _unit_named_in(self, heading: str) -> str | None:
+        """Each heading is searched once, however many cells it has."""
+        if heading not in self._heading_units:
+            named = (match for match in self._heading.finditer(heading) if match[0] not in ("C", "w"))
+            self._heading_units[heading] = next(map(self._unit, named), None)
+        return self._heading_units[heading]
+
     def unit_of_cell(self, column_heading: str, row_heading: str) -> str | None:
         """A table's headings lend their unit to the bare numbers under or beside them."""
-        headings = [column_heading] if _NAMES_A_COUNT.fullmatch(column_heading) else [column_heading, row_heading]
-        named = (match for heading in headings for match in self._heading.finditer(heading))
-        return next((self._unit(match) for match in named if match[0] not in ("C", "w")), None)
+        row_unit = None if _NAMES_A_COUNT.fullmatch(column_heading) else self._unit_named_in(row_heading)
+        return self._unit_named_in(column_heading) or row_unit
 
     def find(self, text: str, cell_unit: str | None = None) -> Iterator[tuple[int, str]]:
         """The offset of each typed measurement in `text`, and what to tell its author."""
@@ -104,7 +111,7 @@ class TypedNumbers:
 
         # Of equally near figures, one that was measured comes before a rule, and the shortest id is the plainest.
         near = sorted(
-            (miss(figure.value), not figure.sources(), id.count("/"), id, figure.text)
+            (miss(figure.value), not (figure.readings or figure.parts), id.count("/"), id, figure.text)
             for book in self.books
             for id, figure in book.figures.items()
             if figure.unit == unit and figure.value is not None

@@ -12,12 +12,11 @@ from rungkit.kit.records import (
     GAP_FLOOR_S,
     GAP_PERIODS,
     LIMIT_TOLERANCE_W,
-    PHASES_SLACK_S,
-    PHASES_SLACK_SHARE,
     SPIKE_OVER_RATING,
     THROTTLE_FLAGS,
     KitInfo,
     instant,
+    phases_overrun,
 )
 
 ZONE_STEP_S = 900
@@ -130,10 +129,7 @@ def check_requests(rung: Rung, summary_data: bytes, has_raw: bool, faults: Fault
     phases_s = np.nan_to_num(rows["ttft_s"]) + np.nan_to_num(rows["decode_s"])
     impossible = (
         # Stamps may be whole seconds, and imported durations rounded.
-        (
-            phases_s > duration_s * PHASES_SLACK_SHARE + PHASES_SLACK_S,
-            "ttft_s and decode_s add up to more than duration_s",
-        ),
+        (phases_overrun(phases_s, duration_s), "ttft_s and decode_s add up to more than duration_s"),
         ((span_s >= 0) & (duration_s > span_s * 1.01 + 2), "duration_s is longer than the time between the stamps"),
         ((rows["ok"] == 1) & (rows["first_chunk_tokens"] > rows["output"]), "first_chunk_tokens is more than output"),
         (rows["cached_tokens"] > rows["prompt_tokens"], "cached_tokens is more than prompt_tokens"),

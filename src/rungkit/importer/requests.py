@@ -10,7 +10,7 @@ import numpy as np
 
 from rungkit.importer.clock import iso
 from rungkit.importer.model import SECOND, Labels, Run, Source, Window, public
-from rungkit.kit.records import PHASES_SLACK_S, PHASES_SLACK_SHARE, Edge, Request
+from rungkit.kit.records import Edge, Request, phases_overrun
 
 FIRST_CHUNK_NOTE = "The size of each first chunk is not recorded and is taken to be one token."
 
@@ -72,9 +72,7 @@ def run_of_requests(source: Source, tool: str, requests: Sequence[Timed], labels
     if end <= start:
         raise source.error("its requests start and end at one moment. Are the times rounded?")
     for record in (each.record for each in requests):
-        if (record.ttft_s or 0) + (record.decode_s or 0) > (
-            record.duration_s or 0
-        ) * PHASES_SLACK_SHARE + PHASES_SLACK_S:
+        if phases_overrun((record.ttft_s or 0) + (record.decode_s or 0), record.duration_s or 0):
             raise source.error(f"a request's first-token and decode times exceed its {record.duration_s:g} s.")
     inside = [each.record for each in requests if start <= each.start and each.end <= end]
     crossing = [each for each in requests if each.start < start < each.end or each.start < end < each.end]

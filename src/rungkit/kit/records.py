@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -20,8 +20,6 @@ GAP_PERIODS, GAP_FLOOR_S = 5, 2.0
 """An ok rung's trace has no gap longer than both."""
 SPIKE_OVER_RATING = 3
 """Single readings pass a card's limit by half or so; none reaches three times its rating."""
-PHASES_SLACK_SHARE, PHASES_SLACK_S = 1.01, 0.005
-"""How far `ttft_s` and `decode_s` may add up to more than a rounded `duration_s`."""
 PRIMARY_METRICS = (
     *("total_rate", "stream_rate", "prefill_rate", "ttft_p50_ms", "ttft_p95_ms", "latency_p50_s"),
     *("busy_w", "mean_w", "peak_w", "busy_mhz", "peak_c", "rate_per_w", "total_rate_per_w", "joules_per_unit"),
@@ -64,6 +62,11 @@ Scalar = str | int | float | bool | None
 def instant(epoch_s: float) -> str:
     """The kit's spelling of a moment."""
     return datetime.fromtimestamp(epoch_s, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def phases_overrun(phases_s: Any, duration_s: Any) -> Any:
+    """Whether `ttft_s` and `decode_s` add up to more than a rounded duration allows. Takes numbers or columns."""
+    return phases_s > duration_s * 1.01 + 0.005
 
 
 def rung_id(lane: str, arm: str, concurrency: int, block: int) -> str:
